@@ -1,0 +1,1 @@
+"""Commands and settings. Private: see docs/architecture.md for what is public."""

@@ -1,0 +1,1 @@
+"""Profiler files in, frames out. Private: see docs/architecture.md for what is public."""

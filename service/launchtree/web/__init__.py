@@ -1,0 +1,1 @@
+"""The HTTP routes. Private: see docs/architecture.md for what is public."""

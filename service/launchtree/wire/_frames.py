@@ -1,0 +1,56 @@
+"""A frame: one source's header and a batch of its events. It needs no earlier frame to be understood."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from launchtree.wire._events import Event, GroupSize, Natural, Rank, String
+from launchtree.wire._limits import MAX_EVENTS, MAX_PROGRESS, MAX_TEXT
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT)]
+
+TIMED_OUT = "timed_out"
+"""The `ended` of the frame with which the service closes a dead source. It repeats the last `seq` seen."""
+
+
+class Progress(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
+    """How far a rank has come in a group or, with `peer`, in its sends to or receives from one rank.
+
+    `since_ns` is when the oldest unfinished call was entered. The other optional fields describe call `entered`.
+    """
+
+    group: String
+    entered: Natural
+    finished: Natural | None = None
+    since_ns: Natural | None = None
+    op: String | None = None
+    group_size: GroupSize | None = None
+    bytes: Natural | None = None
+    dtype: String | None = None
+    uneven: bool = False
+    peer: Rank | None = None
+
+
+class Frame(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
+    """A header and a batch of events from one source. With no events it is a heartbeat."""
+
+    version: int
+    job: Name
+    rank: Rank
+    source: Name
+    seq: Natural
+    events: Annotated[list[Event], Meta(max_length=MAX_EVENTS)] = []
+    strings: list[String] = []
+    attempt: String = ""
+    world_size: GroupSize | None = None
+    node: String | None = None
+    pod: String | None = None
+    pid: Natural | None = None
+    device: String | None = None
+    producer: String | None = None
+    capabilities: Annotated[tuple[String, ...], Meta(max_length=32)] = ()
+    sent_ns: Natural | None = None
+    dropped: Annotated[dict[String, Natural], Meta(max_length=32)] = {}
+    phase: String | None = None
+    progress: Annotated[list[Progress], Meta(max_length=MAX_PROGRESS)] = []
+    ended: String | None = None
