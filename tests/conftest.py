@@ -1,0 +1,84 @@
+"""Fixtures for real components and real data. docs/development.md describes them."""
+
+import os
+import shutil
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.components.kafka import JARS, Kafka
+from tests.components.prometheus import Prometheus
+
+
+def _missing(what, remedy):
+    reason = f"{what} is not installed: {remedy}"
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def _program(name, package):
+    return shutil.which(name) or _missing(name, f"on Debian, run `apt-get install {package}`")
+
+
+def _require_kafka():
+    _program("java", "default-jre-headless maven")
+    if not JARS.is_dir():
+        _missing("Kafka", "run `make kafka`, which needs Maven and Java 17 or later")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Third-party profiler output, which may not be kept in this repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"the third-party traces are not at {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """The broker that all tests share. Keep to `prefix`, and use `own_kafka` to stop or secure one."""
+    _require_kafka()
+    with Kafka(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def own_kafka(tmp_path_factory):
+    """`own_kafka(properties, protocol=...)` starts a broker for this test alone."""
+    _require_kafka()
+    with ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(Kafka(tmp_path_factory.mktemp("kafka"), *args, **kwargs))
+
+
+@pytest.fixture
+def prefix():
+    """A prefix for topics and groups that no other test has."""
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def prometheus(tmp_path_factory):
+    """`prometheus("127.0.0.1:PORT")` starts a Prometheus that scrapes that target until the test ends."""
+    program = _program("prometheus", "prometheus")
+    with ExitStack() as stack:
+
+        def start(target, rule_files=()):
+            server = Prometheus(program, tmp_path_factory.mktemp("prometheus"), target, rule_files)
+            stack.callback(server.stop)
+            return server
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def promtool():
+    return _program("promtool", "prometheus")
+
+
+@pytest.fixture(scope="session")
+def kcat():
+    return _program("kcat", "kcat")
