@@ -10,6 +10,10 @@ class InputError(Exception):
     """A file cannot be used. The message is one line that names the file and the cause."""
 
 
+class ForeignFileError(InputError):
+    """A file is not a trace. That is an error where the user named it, and none in a folder."""
+
+
 @dataclass
 class Trace:
     """One rank's events in reporting order, with what the file says about the rank."""
@@ -23,3 +27,5 @@ class Trace:
     device: str | None = None
     dropped: Counter[str] = field(default_factory=Counter)
     """Records that could not be translated, by reason."""
+    likely_rank: int | None = None
+    """What the records suggest, for when neither the file nor its path states a rank."""

@@ -1,0 +1,158 @@
+"""Finds the files that a PATH stands for, and learns what it can of each without parsing it."""
+
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from launchtree.importers._files import plain_name, read_head, shown, unreadable
+from launchtree.importers._formats import CHROME_TRACE, FORMATS, Format
+from launchtree.importers._jsonl import holds_frames
+from launchtree.importers._trace import ForeignFileError, InputError
+
+NOT_TRACES = "not a trace"
+
+_TRACE_NAME = re.compile(r"(trace_view|msprof(_slice)?[_\d]*|.*[._]trace|rank[-_]?\d+)\.json")
+_ASCEND_FOLDER = re.compile(r".*_ascend_(pt|ms)|PROF_\d+_.*")
+_PROFILER_INFO = re.compile(r"profiler_info_(\d{1,7})\.json")
+_RANK_NAMES = [re.compile(rf"(?<![a-z]){word}[-_ .=]?(\d{{1,7}})(?!\d)", re.IGNORECASE) for word in ("rank", "worker")]
+
+
+@dataclass
+class Candidate:
+    """A file that looks like input. `format` is None for readable frames."""
+
+    path: Path
+    format: Format | None
+    named: bool
+    """Whether the user named this very file."""
+    capture: Path
+    """The same for all the files that hold one recording of one rank."""
+    rank: int | None = None
+
+
+@dataclass
+class Outcome:
+    """What became of the files, to be told once all have been read."""
+
+    used: list[Path] = field(default_factory=list)
+    errors: list[InputError] = field(default_factory=list)
+    passed_over: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+
+
+def discover(root: Path, outcome: Outcome) -> list[Candidate]:
+    try:
+        mode = root.stat().st_mode
+    except OSError as error:
+        outcome.errors.append(unreadable(root, error))
+        return []
+    if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
+        outcome.errors.append(InputError(f"{shown(root)}: cannot be read: it is neither a plain file nor a folder"))
+        return []
+    named = stat.S_ISREG(mode)
+    found = []
+    for path in [root] if named else _walk(root, outcome):
+        try:
+            found.append(_examine(path, named))
+        except InputError as error:
+            if named or _TRACE_NAME.fullmatch(plain_name(path)):
+                outcome.errors.append(error)
+            else:
+                outcome.passed_over[NOT_TRACES if isinstance(error, ForeignFileError) else "unreadable"].append(path)
+    _rank_by_folder([candidate for candidate in found if candidate.format], absolute(root))
+    return found
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, but with links kept: their names are the user's names for things."""
+    return Path(os.path.abspath(path))
+
+
+def _walk(root: Path, outcome: Outcome) -> Iterator[Path]:
+    def refused(error: OSError) -> None:
+        outcome.errors.append(unreadable(Path(error.filename), error))
+
+    seen = set()
+    for folder, folders, names in os.walk(root, onerror=refused, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            path = Path(folder, name)
+            if name.startswith(".") or (os.path.exists(path) and not path.is_file()):
+                outcome.passed_over[NOT_TRACES].append(path)
+            else:
+                yield path
+
+
+def _examine(path: Path, named: bool) -> Candidate:
+    head, name = read_head(path), plain_name(path)
+    if not head:
+        raise ForeignFileError(f"{shown(path)}: the file is empty")
+    unzipped = absolute(path).with_name(name)
+    format = next((format for format in FORMATS if format.recognises(head)), None)
+    if format is None:
+        if holds_frames(head) or (name.endswith(".jsonl") and (named or holds_frames(head.partition(b"\n")[2]))):
+            return Candidate(path, None, named, unzipped)
+        if not head.startswith((b"[", b"{")) or not (named or _TRACE_NAME.fullmatch(name)):
+            raise ForeignFileError(f"{shown(path)}: not a trace: it is neither a profiler's JSON nor readable frames")
+        format = CHROME_TRACE  # Its reader can tell what is wrong with this JSON.
+    folder = _ascend_folder(unzipped)
+    rank = format.stated_rank(path, head)
+    if rank is None:
+        rank = _profiler_info_rank(folder or unzipped.parent)
+    if rank is None:
+        rank = _rank_in(name)
+    return Candidate(path, format, named, folder or unzipped, rank)
+
+
+def _ascend_folder(path: Path) -> Path | None:
+    """The outermost folder that Ascend's profilers made for the one recording that this file is an export of."""
+    found = None
+    for folder in path.parents[:3]:
+        if folder.name in ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output"):
+            found = folder.parent
+        elif _ASCEND_FOLDER.fullmatch(folder.name):
+            found = folder
+    if found and found.name.startswith("PROF_") and _profiler_info_rank(found.parent) is not None:
+        return found.parent
+    return found
+
+
+def _profiler_info_rank(folder: Path) -> int | None:
+    try:
+        matches = [_PROFILER_INFO.fullmatch(name.lower().removesuffix(".gz")) for name in os.listdir(folder)]
+    except OSError:
+        return None
+    ranks = {int(match[1]) for match in matches if match}
+    return ranks.pop() if len(ranks) == 1 else None
+
+
+def _rank_in(name: str) -> int | None:
+    return next((int(found[1]) for pattern in _RANK_NAMES if (found := pattern.search(name))), None)
+
+
+def process_of(candidate: Candidate) -> str:
+    """The same for a process's successive recordings, whose names differ only in a timestamp."""
+    return re.sub(r"\d{13,}(_[A-Z]+)?", "", str(candidate.capture))
+
+
+def _rank_by_folder(traces: list[Candidate], root: Path) -> None:
+    """A folder's name gives a rank only if one process wrote all that is in it: `slow-rank2/` may hold a whole job."""
+    inside: dict[Path, list[Candidate]] = defaultdict(list)
+    for trace in traces:
+        for folder in absolute(trace.path).parents:
+            inside[folder].append(trace)
+            if not folder.is_relative_to(root) and not folder.is_relative_to(trace.capture):
+                break
+    for folder in sorted(inside, key=lambda folder: -len(folder.parts)):
+        rank = _rank_in(folder.name)
+        if rank is not None and len({process_of(trace) for trace in inside[folder]}) == 1:
+            for trace in inside[folder]:
+                if trace.rank is None:
+                    trace.rank = rank

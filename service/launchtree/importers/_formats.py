@@ -1,0 +1,72 @@
+"""The vendor formats: how each is told from a file's first bytes, and how it is read.
+
+A new format is a module that turns a file into a `Trace`, and a row in `FORMATS`.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from launchtree.importers._ascend import is_ascend, read_ascend
+from launchtree.importers._files import read_bytes, shown
+from launchtree.importers._kineto import read_kineto
+from launchtree.importers._trace import ForeignFileError, InputError, Trace
+
+
+@dataclass(frozen=True)
+class Format:
+    recognises: Callable[[bytes], bool]
+    """Given the first 64 KiB or more, unzipped."""
+    read: Callable[[Path], Trace]
+    stated_rank: Callable[[Path, bytes], int | None]
+    """The rank that a file with this beginning states, found without parsing it."""
+
+
+_KINETO_HEADER = re.compile(rb'"(deviceProperties|distributedInfo)"\s*:')
+_EVENTS = re.compile(rb'"traceEvents"\s*:|"ph"\s*:\s*"\w"')
+_RANK = re.compile(rb'"distributedInfo"\s*:\s*\{(?:[^{}]|\{[^{}]*\})*?"rank"\s*:\s*(\d{1,7})\b')
+
+
+def _is_chrome_trace(head: bytes) -> bool:
+    return head.startswith((b"[", b"{")) and bool(_EVENTS.search(head) or _KINETO_HEADER.search(head))
+
+
+def _chrome_trace_rank(path: Path, head: bytes) -> int | None:
+    found = _RANK.search(head)
+    if not found and head.startswith(b"{"):
+        found = _RANK.search(read_bytes(path))
+    return int(found[1]) if found else None
+
+
+def _read_chrome_trace(path: Path) -> Trace:
+    data = read_bytes(path)
+    try:
+        if not _EVENTS.search(data):
+            msgspec.json.decode(data, type=msgspec.Raw)
+            raise ValueError("it is JSON, but holds no trace events")
+        return read_ascend(data) if is_ascend(data) else read_kineto(data)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{shown(path)}: not a valid trace: {shown(str(error))}") from None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{shown(path)}: {json_fault(str(error))}") from None
+    except RecursionError:
+        raise InputError(f"{shown(path)}: invalid JSON: it is nested too deeply") from None
+    except ValueError as error:
+        cause = shown(str(error)).removeprefix("not a trace: ")
+        raise ForeignFileError(f"{shown(path)}: not a trace: {cause}") from None
+
+
+def json_fault(message: str) -> str:
+    """msgspec's complaint about JSON syntax, in a user's terms. Other complaints stay as they are."""
+    if "was truncated" in message:
+        return "cut short: the JSON ends early"
+    return shown(message.replace("JSON is malformed", "invalid JSON"))
+
+
+CHROME_TRACE = Format(_is_chrome_trace, _read_chrome_trace, _chrome_trace_rank)
+
+FORMATS = (CHROME_TRACE,)
+"""Where one capture was exported in several formats, the first of them is read."""
