@@ -1,0 +1,98 @@
+"""Our topics: their settings, their creation, and the rights that clients need on them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from launchtree.broker._connection import Connection
+
+DEFAULT_PARTITIONS = 12
+MAX_RECORD_BYTES = 17 * 2**20
+"""The largest frame, and room for Kafka's own headers."""
+_DAY_MS = 86_400_000
+_CONNECT_SECONDS = 10
+
+
+class BrokerError(Exception):
+    """Kafka cannot be used as configured. The message is one line that says why."""
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    retention_ms: int
+    service_rights: tuple[str, ...]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {
+            "cleanup.policy": "delete",
+            "retention.ms": str(self.retention_ms),
+            "max.message.bytes": str(MAX_RECORD_BYTES),
+            # A source times out by the brokers' clock, whatever its own host thinks the time is.
+            "message.timestamp.type": "LogAppendTime",
+        }
+
+
+# The service writes to the events topic to close dead sources.
+EVENTS = Topic("events", _DAY_MS // 4, ("Read", "Write"))
+TREES = Topic("trees", _DAY_MS, ("Write",))
+TOPICS = (EVENTS, TREES)
+STAGE1_GROUP = "stage1"
+GROUPS = (STAGE1_GROUP,)
+
+
+@asynccontextmanager
+async def connected(client: Any, connection: Connection) -> AsyncIterator[Any]:
+    """Start an aiokafka client and stop it again, each within a time limit: both can hang while brokers are down."""
+    from aiokafka.errors import KafkaError
+
+    try:
+        try:
+            await asyncio.wait_for(client.start(), _CONNECT_SECONDS)
+        except (KafkaError, OSError, ValueError, asyncio.TimeoutError) as error:
+            cause = str(error) or f"no answer in {_CONNECT_SECONDS} s"
+            raise BrokerError(f"cannot reach Kafka at {connection.brokers}: {cause}") from None
+        yield client
+    finally:
+        stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
+        stopping.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([stopping], timeout=3)
+        stopping.cancel()
+
+
+async def ensure_topics(
+    connection: Connection,
+    *,
+    only_events: bool = False,
+    without: tuple[Topic, ...] = (),
+    partitions: int = DEFAULT_PARTITIONS,
+) -> None:
+    """Create the topics that are missing, with the cluster's default replication."""
+    from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+    from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+    wanted = {connection.name(t.name): t for t in ((EVENTS,) if only_events else TOPICS) if t not in without}
+    async with connected(AIOKafkaAdminClient(**connection.client_options()), connection) as admin:
+        try:
+            missing = wanted.keys() - set(await admin.list_topics())
+            if not missing:
+                return
+            requests = [NewTopic(name, partitions, 1, topic_configs=wanted[name].settings) for name in sorted(missing)]
+            for request in requests:
+                request.replication_factor = -1  # the cluster's default, which NewTopic's constructor refuses
+            for name, code, *detail in (await admin.create_topics(requests)).topic_errors:
+                if code not in (0, TopicAlreadyExistsError.errno):
+                    cause = detail[0] if detail and detail[0] else for_code(code).__name__
+                    raise BrokerError(
+                        f"topic {name} is missing or hidden and cannot be created ({cause}); "
+                        "`launchtree topics` prints what to ask the cluster's administrator for"
+                    )
+            for _ in range(100):
+                if missing <= set(await admin.list_topics()):
+                    return
+                await asyncio.sleep(0.1)
+        except KafkaError as error:
+            raise BrokerError(f"cannot set up topics at {connection.brokers}: {error}") from None

@@ -1,0 +1,148 @@
+"""Captured graphs: tree rule 5.
+
+A captured task is described once, and its executions queue up on it. When each task of a tree has one, the oldest of
+each form a replay. If a record was lost they do not: some are stale, left from a replay that can never be whole.
+Executions that carry `run` say so themselves. For the others, replays do not overlap and a stream runs its tasks in
+order. Where that leaves a doubt, the replay waits a little for the next execution, which decides it.
+"""
+
+from collections.abc import Callable
+
+from launchtree.core._limits import MAX_AGE_NS, MAX_GRAPH_IDLE_NS, MAX_REPLAYS_AHEAD, MAX_UNPAIRED, SETTLE_NS
+from launchtree.core._records import Key, OpenTree, Queued
+from launchtree.core._tallies import JobTally
+from launchtree.wire._events import Execution
+
+Finish = Callable[[OpenTree, int, list[Execution | None]], None]
+"""Called with a tree, its run, and an execution or None for each of its tasks."""
+
+
+class Graphs:
+    def __init__(self) -> None:
+        self.tasks: dict[Key, Queued] = {}
+        self.unfinished: dict[OpenTree, int] = {}
+        """Trees with a replay under way, and the source's age when it began."""
+
+    def describe(self, key: Key, queued: Queued, early: list[Execution], finish: Finish, tally: JobTally) -> Queued:
+        """Note a captured task. For a task that is only announced again, returns the one already known."""
+        known = self.tasks.get(key)
+        if known is not None and known.task == queued.task:
+            known.stamp_ns = queued.stamp_ns
+            return known
+        if known is not None:
+            self._retire(key, finish, tally)
+        if len(self.tasks) >= MAX_UNPAIRED:
+            for old in sorted(self.tasks, key=lambda key: self.tasks[key].stamp_ns)[: MAX_UNPAIRED // 8]:
+                self._retire(old, finish, tally)
+                tally.drop("captured_task_evicted")
+        queued.replays = early
+        self.tasks[key] = queued
+        return queued
+
+    def add_execution(self, queued: Queued, execution: Execution, now_ns: int, finish: Finish, tally: JobTally) -> None:
+        replays, tree = queued.replays, queued.tree
+        assert replays is not None
+        queued.stamp_ns = now_ns
+        if queued.compute and tree is None:
+            # Only a communication around its launch could still want it, and that would be here by the next replay.
+            replays.clear()
+        elif len(replays) >= MAX_REPLAYS_AHEAD:
+            if tree is None:
+                del replays[0]
+                tally.drop("execution_without_task")
+            else:
+                _finish_oldest(tree, finish)
+        replays.append(execution)
+        if tree is not None and (len(replays) <= 2 or tree not in self.unfinished):
+            self.advance(tree, now_ns, finish)
+
+    def advance(self, tree: OpenTree, now_ns: int, finish: Finish, *, patient: bool = True) -> None:
+        """Finish every replay that is whole or can no longer become so."""
+        # Tasks mostly run in the order of their description, so the last one tells soonest that a replay is not whole.
+        while not tree.missing and all(q.replays is None or q.replays for q in reversed(tree.tasks)):
+            stale = _stale(tree, patient)
+            if stale is None:
+                break
+            _finish(tree, stale or [queued for queued in tree.tasks if queued.replays], finish)
+            self.unfinished.pop(tree, None)
+        if tree not in self.unfinished and any(queued.replays for queued in tree.tasks):
+            self.unfinished[tree] = now_ns
+
+    def expire(self, now_ns: int, finish: Finish) -> None:
+        for tree, since_ns in list(self.unfinished.items()):
+            if since_ns <= now_ns - SETTLE_NS:
+                self.advance(tree, now_ns, finish, patient=False)
+            if self.unfinished.get(tree, now_ns) < now_ns - MAX_AGE_NS:
+                self._flush(tree, finish)
+
+    def retire_idle(self, now_ns: int, finish: Finish, tally: JobTally) -> None:
+        for key in [key for key, queued in self.tasks.items() if queued.stamp_ns < now_ns - MAX_GRAPH_IDLE_NS]:
+            self._retire(key, finish, tally)
+
+    def _flush(self, tree: OpenTree, finish: Finish) -> None:
+        self.advance(tree, 0, finish, patient=False)
+        while any(queued.replays for queued in tree.tasks):
+            _finish_oldest(tree, finish)
+        self.unfinished.pop(tree, None)
+
+    def _retire(self, key: Key, finish: Finish, tally: JobTally) -> None:
+        queued = self.tasks.pop(key)
+        tree = queued.tree
+        if tree is None:
+            if queued.replays and not queued.compute:
+                tally.drop("execution_without_task", len(queued.replays))
+            return
+        self._flush(tree, finish)
+        if not tree.run:
+            _finish(tree, [], finish)
+        for member in tree.tasks:
+            member.tree = None
+
+
+def _heads(tree: OpenTree) -> list[tuple[Queued, list[Execution]]]:
+    return [(queued, queued.replays) for queued in tree.tasks if queued.replays]
+
+
+def _stale(tree: OpenTree, patient: bool) -> list[Queued] | None:
+    """The tasks whose oldest execution is from an earlier replay than the others'. None if it cannot be told yet."""
+    heads = _heads(tree)
+    if len(heads) == 1:
+        return []
+    runs = [replays[0].run or 0 for _, replays in heads]
+    if all(runs):
+        oldest = min(runs)
+        return [head[0] for head, run in zip(heads, runs, strict=True) if run == oldest and oldest != max(runs)]
+    latest_at = max(range(len(heads)), key=lambda at: heads[at][1][0].begin_ns)
+    latest = heads[latest_at][1][0]
+    stale, longest_ns = [], 0
+    for at, (queued, replays) in enumerate(heads):
+        gap_ns = latest.begin_ns - replays[0].end_ns
+        if gap_ns < 0 or at == latest_at:
+            continue
+        longest_ns = max(longest_ns, gap_ns)
+        one_stream, described_later = queued.task.stream == latest.stream, at > latest_at
+        if one_stream and described_later:
+            stale.append(queued)
+        elif len(replays) > 1:
+            after_ns = replays[1].begin_ns - latest.end_ns
+            if after_ns < 0 or (described_later and after_ns < gap_ns):
+                stale.append(queued)
+        elif patient and not one_stream and gap_ns > 2 * tree.gap_ns:
+            return None
+    if not stale:
+        tree.gap_ns = longest_ns
+    return stale
+
+
+def _finish_oldest(tree: OpenTree, finish: Finish) -> None:
+    """Give up the oldest replay, to which some task has contributed nothing."""
+    heads = _heads(tree)
+    next_ns = min((replays[1].begin_ns for _, replays in heads if len(replays) > 1), default=None)
+    oldest = [queued for queued, replays in heads if next_ns is None or replays[0].begin_ns < next_ns]
+    _finish(tree, oldest or [queued for queued, _ in heads], finish)
+
+
+def _finish(tree: OpenTree, tasks: list[Queued], finish: Finish) -> None:
+    taken = {queued: queued.replays.pop(0) for queued in tasks if queued.replays}
+    tree.run = max((execution.run or 0 for execution in taken.values()), default=0) or tree.run + 1
+    finish(tree, tree.run, [taken.get(queued, queued.execution) for queued in tree.tasks])

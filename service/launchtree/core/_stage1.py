@@ -1,0 +1,110 @@
+"""Stage 1: the sources of one partition. The same records in the same order always give the same output."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from launchtree.core._limits import MAX_REASONS, MAX_SOURCES, SOURCE_MEMORY_NS
+from launchtree.core._seen import ABSURD_GAP
+from launchtree.core._source import Source
+from launchtree.core._tallies import Tallies
+from launchtree.wire._frames import TIMED_OUT, Frame
+from launchtree.wire._limits import VERSION
+from launchtree.wire._trees import Tree
+
+SourceId = tuple[str, str, str]
+"""Job, attempt and source."""
+
+
+class Stage1:
+    def __init__(self, tallies: Tallies, *, trees: bool = True) -> None:
+        self.sources: dict[SourceId, Source] = {}
+        """The open ones, least recently heard first."""
+        self.ended: dict[SourceId, Source] = {}
+        self._tallies = tallies
+        self._trees: list[Tree] | None = [] if trees else None
+
+    def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int) -> None:
+        """Take one frame, with what its decoder skipped and the time at which it reached the log."""
+        identity = (frame.job, frame.attempt, frame.source)
+        if frame.ended == TIMED_OUT:
+            if identity in self.sources and self.sources[identity].seen.last == frame.seq:
+                self._close(identity, arrived_ns)
+            return
+        tally = self._tallies.job(frame.job, arrived_ns)
+        source = self.sources.get(identity) or self.ended.get(identity) or Source(frame, tally, self._trees)
+        missing = source.seen.admit(frame.seq)
+        if missing is None:
+            tally.drop("duplicate_frame")
+            return
+        self._hear(identity, source, arrived_ns)
+        source.tally = tally
+        tally.frames += 1
+        if missing >= ABSURD_GAP:
+            tally.drop("seq_jump")
+        else:
+            tally.lost_frames += missing
+        for reason, count in skipped.items():
+            tally.drop(reason, count)
+        _count_reported_drops(source, frame)
+        source.consume(frame)
+        if frame.ended is not None:
+            self._close(identity, arrived_ns)
+
+    def take_trees(self) -> list[Tree]:
+        if not self._trees:
+            return []
+        trees = self._trees[:]
+        self._trees.clear()
+        return trees
+
+    def closing_frames(self, heard_before_ns: int) -> list[Frame]:
+        """The records that would close the sources that have gone quiet. Only consuming one changes anything."""
+        frames = []
+        for (job, attempt, name), source in self.sources.items():
+            if source.heard_ns >= heard_before_ns:
+                break
+            frames.append(
+                Frame(VERSION, job, source.header.rank, name, source.seen.last, attempt=attempt, ended=TIMED_OUT)
+            )
+        return frames
+
+    def close_all(self, now_ns: int) -> None:
+        for identity in list(self.sources):
+            self._close(identity, now_ns)
+
+    def cache_sizes(self) -> Counter[str]:
+        sizes = Counter(sources=len(self.sources))
+        for source in self.sources.values():
+            sizes["threads"] += len(source.threads)
+            sizes["unclaimed"] += sum(
+                len(c.tasks) + len(c.communications) + len(c.infos) for c in source.threads.values()
+            )
+            sizes["unpaired"] += len(source.pairing)
+            sizes["waiting_trees"] += source.waiting_trees
+            sizes["captured_tasks"] += len(source.graphs.tasks)
+        return sizes
+
+    def _hear(self, identity: SourceId, source: Source, arrived_ns: int) -> None:
+        if self.sources.pop(identity, None) is None:
+            self.ended.pop(identity, None)
+            if len(self.sources) >= MAX_SOURCES:
+                self._close(next(iter(self.sources)), arrived_ns).tally.drop("source_evicted")
+        self.sources[identity] = source
+        source.heard_ns = arrived_ns
+
+    def _close(self, identity: SourceId, now_ns: int) -> Source:
+        source = self.ended[identity] = self.sources.pop(identity)
+        source.tally = self._tallies.job(identity[0], now_ns)
+        source.heard_ns = now_ns
+        source.close()
+        while len(self.ended) > MAX_SOURCES or next(iter(self.ended.values())).heard_ns < now_ns - SOURCE_MEMORY_NS:
+            del self.ended[next(iter(self.ended))]
+        return source
+
+
+def _count_reported_drops(source: Source, frame: Frame) -> None:
+    known = source.reported_drops
+    for reason, total in frame.dropped.items():
+        if total > known.get(reason, 0) and (reason in known or len(known) < MAX_REASONS):
+            source.tally.drop_reported(reason, total - known.get(reason, 0))
+            known[reason] = total

@@ -1,0 +1,96 @@
+"""The plain counters that the core adds into, and that metrics and reports read."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping
+
+from launchtree.core._limits import MAX_JOBS, MAX_OPS, MAX_REASONS, OTHER
+
+DURATION_BOUNDS_NS = (*(step * 10**power for power in range(4, 11) for step in (1, 3)), 10**11)
+TASK_BOUNDS = (1, 2, 4, 16, 64, 256, 1024)
+_SIZE_BOUNDS = (2**12, 2**16, 2**20, 2**24, 2**28)
+SIZE_CLASSES = ("4KiB", "64KiB", "1MiB", "16MiB", "256MiB", "larger", "unknown")
+
+
+def size_class(size: int | None) -> str:
+    return SIZE_CLASSES[-1 if size is None else bisect_left(_SIZE_BOUNDS, size)]
+
+
+class Histogram:
+    __slots__ = ("bounds", "counts", "total")
+
+    def __init__(self, bounds: tuple[int, ...] = DURATION_BOUNDS_NS) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0
+
+    def add(self, value: int) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+class CollectiveTally:
+    """One job's trees of one operation and size class."""
+
+    __slots__ = ("bytes", "count", "device", "launch", "queue", "tasks")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.bytes = 0
+        self.launch = Histogram()
+        self.queue = Histogram()
+        self.device = Histogram()
+        self.tasks = Histogram(TASK_BOUNDS)
+
+
+class JobTally:
+    def __init__(self) -> None:
+        self.heard_ns = 0
+        self.frames = 0
+        self.lost_frames = 0
+        self.trees = 0
+        self.events: Counter[str] = Counter()
+        self.dropped: Counter[str] = Counter()
+        self.collectives: dict[tuple[str, str], CollectiveTally] = {}
+        self._ops: set[str] = set()
+
+    def drop(self, reason: str, count: int = 1) -> None:
+        if count > 0:
+            self.dropped[reason] += count
+
+    def drop_reported(self, reason: str, count: int) -> None:
+        """Count under a reason that a producer chose."""
+        self.drop(reason if reason in self.dropped or len(self.dropped) < MAX_REASONS else OTHER, count)
+
+    def collective(self, op: str | None, size: int | None) -> CollectiveTally:
+        key = (op or "unknown", size_class(size))
+        tally = self.collectives.get(key)
+        if tally is None:
+            if len(self._ops) < MAX_OPS:
+                self._ops.add(key[0])
+            if key[0] not in self._ops:
+                key = (OTHER, key[1])
+            tally = self.collectives.setdefault(key, CollectiveTally())
+        return tally
+
+
+class Tallies:
+    """A process's counters by job. They belong to no partition, so a rebalance never makes one fall."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[str, JobTally] = {}
+        self.unattributed = JobTally()
+        """For records so bad that their job is unknown."""
+
+    def job(self, name: str, now_ns: int) -> JobTally:
+        tally = self.jobs.get(name)
+        if tally is None:
+            tally = self.jobs.setdefault(name if len(self.jobs) < MAX_JOBS else OTHER, JobTally())
+        tally.heard_ns = max(tally.heard_ns, now_ns)
+        return tally
+
+    def forget(self, heard_before_ns: int) -> None:
+        self.jobs = {name: tally for name, tally in self.jobs.items() if tally.heard_ns >= heard_before_ns}
+
+    def dropped(self) -> Mapping[str, int]:
+        return sum((tally.dropped for tally in self.jobs.values()), self.unattributed.dropped)

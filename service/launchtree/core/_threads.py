@@ -1,0 +1,105 @@
+"""The per-thread cache: tree rules 1 to 3.
+
+A span is reported when it ends, so its children are already here when it arrives, and nearly always they are the
+last task and the last communication. Each list is kept in time order with the latest at its end, so a claim looks
+at the end and stops at the first record that is too early.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+
+from launchtree.core._limits import COMPUTE_TAIL, MAX_UNCLAIMED
+from launchtree.core._records import Claimed, OpenTree, Queued
+from launchtree.core._tallies import JobTally
+from launchtree.wire._events import Communication, Launch, OpInfo
+
+
+def _queued_ns(queued: Queued) -> int:
+    return queued.task.time_ns
+
+
+def _ended_ns(claimed: Claimed) -> int:
+    return claimed.span.end_ns
+
+
+def _described_ns(entry: tuple[OpInfo, int]) -> int:
+    return entry[0].time_ns
+
+
+class ThreadCache:
+    __slots__ = ("_trim_at", "communications", "infos", "tasks", "trees")
+
+    def __init__(self, trees: int = 0) -> None:
+        self.tasks: list[Queued] = []
+        self.communications: list[Claimed] = []
+        self.infos: list[tuple[OpInfo, int]] = []
+        self.trees = trees
+        self._trim_at = 2 * COMPUTE_TAIL
+
+    def add_task(self, queued: Queued, tally: JobTally) -> None:
+        tasks = self.tasks
+        if len(tasks) >= self._trim_at:
+            self._trim(tally)
+        if tasks and tasks[-1].task.time_ns > queued.task.time_ns:
+            insort(tasks, queued, key=_queued_ns)
+        else:
+            tasks.append(queued)
+
+    def add_info(self, info: OpInfo, now_ns: int, tally: JobTally) -> None:
+        if len(self.infos) >= MAX_UNCLAIMED:
+            del self.infos[0]
+            tally.drop("unclaimed_op_info")
+        insort(self.infos, (info, now_ns), key=_described_ns)
+
+    def add_communication(self, span: Communication, now_ns: int, tally: JobTally) -> None:
+        inside = self.tasks_inside(span.begin_ns, span.end_ns)
+        tasks = self.tasks[inside]
+        if not tasks:
+            tally.drop("empty_communication")
+            return
+        del self.tasks[inside]
+        if len(self.communications) >= MAX_UNCLAIMED:
+            del self.communications[0]
+            tally.drop("unclaimed_communication")
+        insort(self.communications, Claimed(span, tasks, now_ns), key=_ended_ns)
+
+    def tasks_inside(self, begin_ns: int, end_ns: int) -> slice:
+        tasks = self.tasks
+        count = len(tasks)
+        if count and begin_ns <= tasks[-1].task.time_ns <= end_ns and (count == 1 or tasks[-2].task.time_ns < begin_ns):
+            return slice(count - 1, count)
+        return slice(bisect_left(tasks, begin_ns, key=_queued_ns), bisect_right(tasks, end_ns, key=_queued_ns))
+
+    def claim(self, launch: Launch, tally: JobTally) -> OpenTree | None:
+        """Make a tree of the communications inside a launch. None means that the launch is compute."""
+        begin_ns, end_ns, unclaimed = launch.begin_ns, launch.end_ns, self.communications
+        ending = slice(bisect_left(unclaimed, begin_ns, key=_ended_ns), bisect_right(unclaimed, end_ns, key=_ended_ns))
+        inside = [claimed for claimed in unclaimed[ending] if claimed.span.begin_ns >= begin_ns]
+        if not inside:
+            return None
+        unclaimed[ending] = [claimed for claimed in unclaimed[ending] if claimed.span.begin_ns < begin_ns]
+        first = bisect_left(self.infos, begin_ns, key=_described_ns)
+        last = bisect_right(self.infos, end_ns, key=_described_ns)
+        info = self.infos[first][0] if last > first else None
+        del self.infos[first:last]
+        tally.drop("surplus_op_info", last - first - 1)
+        return OpenTree(launch, self.trees, info, inside, [queued for claimed in inside for queued in claimed.tasks])
+
+    def expire(self, before_ns: int, tally: JobTally) -> None:
+        if self.tasks:
+            tally.drop("unclaimed_task", sum(q.stamp_ns < before_ns and not q.compute for q in self.tasks))
+            self.tasks = [queued for queued in self.tasks if queued.stamp_ns >= before_ns]
+        if self.communications:
+            kept = [claimed for claimed in self.communications if claimed.stamp_ns >= before_ns]
+            tally.drop("unclaimed_communication", len(self.communications) - len(kept))
+            self.communications = kept
+        if self.infos:
+            infos = [entry for entry in self.infos if entry[1] >= before_ns]
+            tally.drop("unclaimed_op_info", len(self.infos) - len(infos))
+            self.infos = infos
+
+    def _trim(self, tally: JobTally) -> None:
+        tasks = self.tasks
+        unclaimed = [queued for queued in tasks[:-COMPUTE_TAIL] if not queued.compute]
+        tally.drop("unclaimed_task", len(unclaimed) - MAX_UNCLAIMED)
+        tasks[:-COMPUTE_TAIL] = unclaimed[-MAX_UNCLAIMED:]
+        self._trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)
