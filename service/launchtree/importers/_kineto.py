@@ -1,0 +1,36 @@
+"""Translates a PyTorch profiler (Kineto) trace into events. docs/kineto.md gives the rules."""
+
+from collections import Counter
+
+from launchtree.importers._kineto_calls import find_work
+from launchtree.importers._kineto_groups import Groups
+from launchtree.importers._kineto_ops import describe_calls
+from launchtree.importers._kineto_records import natural, read_records
+from launchtree.importers._kineto_steps import step_tags
+from launchtree.importers._kineto_timeline import Timeline
+from launchtree.importers._trace import Trace
+from launchtree.wire._limits import MAX_RANK
+
+
+def read_kineto(data: bytes) -> Trace:
+    """Reads one rank's JSON. Raises msgspec.DecodeError if that is broken, and ValueError if it is no such trace."""
+    records = read_records(data)
+    work = find_work(records)
+    groups = Groups(records.distributed)
+    timeline = Timeline(records)
+    for call, info in describe_calls(work.calls, groups, records.dropped):
+        timeline.add_collective(call, info)
+    timeline.add_replays(work.replayed, groups)
+    timeline.add_compute(work.compute)
+    timeline.add_tags(step_tags(records.spans, records.dropped))
+    devices = Counter(kernel.device for kernel in records.kernels)
+    return Trace(
+        format="kineto",
+        events=[*groups.memberships(), *timeline.events()],
+        rank=natural(records.distributed.get("rank"), MAX_RANK),
+        world_size=groups.world_size,
+        node=records.node,
+        pid=records.pid,
+        device=str(devices.most_common(1)[0][0]) if devices else None,
+        dropped=records.dropped,
+    )
