@@ -90,7 +90,7 @@ def _order(candidate: Candidate) -> tuple[object, ...]:
 
 def _distance(candidate: Candidate, anchor: Candidate) -> tuple[int, int, int]:
     """How unlikely it is that two ranks' recordings were made together."""
-    shared = len(os.path.commonprefix([candidate.capture.parent.parts, anchor.capture.parent.parts]))
+    shared = len(Path(os.path.commonpath([candidate.capture.parent, anchor.capture.parent])).parts)
     ours, theirs = (re.findall(r"\d+|\D+", each.capture.name) for each in (candidate, anchor))
     unlike = sum(word != other for word, other in zip(ours, theirs, strict=False))
     return -shared, abs(_timestamp(candidate) - _timestamp(anchor)), unlike

@@ -1,0 +1,239 @@
+"""Parses an Ascend timeline (`trace_view.json`, `msprof_*.json`) into plain records.
+
+A timeline is a Chrome trace whose "processes" are layers: the framework's, CANN's host spans, the device's tasks, and
+the collective library's ops with their steps. A `connection_id` ties a device record to the host span that queued it.
+"""
+
+import re
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from launchtree.wire._limits import MAX_INTEGER, MAX_RANK, MAX_TEXT
+
+_NO_ID = 2**32 - 1
+_MAX_MICROSECONDS = MAX_INTEGER // 2000
+
+
+class Span(Struct, gc=False):
+    """A host span. CANN's have a level: `acl`, `node`, `communication` or `runtime`."""
+
+    thread: int
+    begin_ns: int
+    end_ns: int
+    name: str
+    level: str = ""
+    mode: str = ""
+    connection: int | None = None
+
+
+class Slice(Struct, gc=False):
+    """One run of a device task, or of one of its FFTS+ subtasks."""
+
+    device: int
+    stream: int
+    batch: int
+    task: int
+    subtask: int | None
+    begin_ns: int
+    end_ns: int
+    name: str
+    type: str
+    connection: int | None
+    in_graph: bool
+
+
+class Op(Struct, gc=False):
+    """One run of a collective, with the device times of its master stream. A group's ops share a lane."""
+
+    device: int
+    lane: int
+    lane_name: str
+    begin_ns: int
+    end_ns: int
+    name: str
+    connection: int | None
+    in_graph: bool
+    count: int | None
+    dtype: str
+    algorithm: str
+    group_size: int | None
+
+
+class Transfer(Struct, gc=False):
+    """A step of an op that involves a peer. Both ranks count within the op's group."""
+
+    device: int
+    lane: int
+    end_ns: int
+    rank: int
+    peer: int
+    remote: bool
+
+
+@dataclass
+class Timeline:
+    framework: list[Span] = field(default_factory=list)
+    host: list[Span] = field(default_factory=list)
+    slices: list[Slice] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
+    pid: int | None = None
+    dropped: Counter[str] = field(default_factory=Counter)
+
+
+class _Event(Struct, gc=False):
+    """Times and arguments stay raw: most events need neither, and a double cannot hold a time."""
+
+    ph: str = ""
+    name: str = ""
+    pid: int | str | None = None
+    tid: int | str | None = None
+    ts: Raw = Raw(b"null")
+    dur: Raw = Raw(b"null")
+    args: Raw = Raw(b"null")
+
+
+class _Document(Struct, rename="camel"):
+    trace_events: list[_Event] = []
+
+
+_document = msgspec.json.Decoder(list[_Event] | _Document)
+_arguments = msgspec.json.Decoder(dict[str, Any] | None)
+_FRAMEWORK_SPANS = ("ProfilerStep#", "enumerate(DataLoader)")
+
+
+def parse_timeline(data: bytes) -> Timeline:
+    document = _document.decode(data if data.isascii() else data.decode(errors="replace"))
+    events = document if isinstance(document, list) else document.trace_events
+    names = {
+        (event.name, event.pid, event.tid if event.name == "thread_name" else None): _text(_args(event).get("name"))
+        for event in events
+        if event.ph == "M" and event.name in ("process_name", "thread_name")
+    }
+    layers = {pid: name for (kind, pid, _), name in names.items() if kind == "process_name"}
+    timeline = Timeline()
+    for event in events:
+        if event.ph != "X":
+            continue
+        layer = layers.get(event.pid)
+        try:
+            if layer == "Ascend Hardware":
+                timeline.slices.append(_slice(event))
+            elif layer == "CANN":
+                timeline.host.append(_host_span(event))
+            elif layer in ("HCCL", "Communication"):
+                _add_communication(timeline, event, names.get(("thread_name", event.pid, event.tid), ""))
+            elif event.name.startswith(_FRAMEWORK_SPANS):
+                timeline.framework.append(Span(_id(event.tid) or 0, *_times(event), _text(event.name)))
+                timeline.pid = _id(event.pid)
+        except (ArithmeticError, ValueError, msgspec.ValidationError):
+            timeline.dropped["bad_record"] += 1
+    _move_transfers_to_their_ops_lane(timeline)
+    return timeline
+
+
+def _slice(event: _Event) -> Slice:
+    args = _args(event)
+    return Slice(
+        _device(event),
+        _id(args.get("Physic Stream Id", args.get("Stream Id", event.tid))) or 0,
+        _id(args.get("Batch Id")) or 0,
+        _id(args.get("Task Id")) or 0,
+        _id(args.get("Subtask Id")),
+        *_times(event),
+        name=_text(event.name),
+        type=_text(args.get("Task Type")),
+        connection=_id(args.get("connection_id")),
+        in_graph=_id(args.get("Model Id")) is not None,
+    )
+
+
+def _host_span(event: _Event) -> Span:
+    args = _args(event)
+    prefix, _, name = event.name.rpartition("@")
+    level = (_text(args.get("level")) or prefix).lower()
+    if level == "node" and (item := _text(args.get("item_id"))) not in ("", "0"):
+        name = item
+    return Span(
+        _id(event.tid) or 0,
+        *_times(event),
+        name=_text(name),
+        level="communication" if level == "hccl" else level,
+        mode=_text(args.get("Mode")),
+        connection=_id(args.get("connection_id")),
+    )
+
+
+def _add_communication(timeline: Timeline, event: _Event, lane_name: str) -> None:
+    args = _args(event)
+    device, lane, (begin_ns, end_ns) = _device(event), _id(event.tid) or 0, _times(event)
+    if "task type" in args or "dst rank" in args or lane_name.startswith("Plane"):
+        rank, peer = _id(args.get("src rank"), MAX_RANK), _id(args.get("dst rank"), MAX_RANK)
+        if rank is not None and peer is not None and rank != peer:
+            remote = args.get("transport type") in ("RDMA", "ROCE") or "ROCE" in _text(args.get("link type"))
+            timeline.transfers.append(Transfer(device, lane, end_ns, rank, peer, remote))
+        return
+    op = Op(
+        device,
+        lane,
+        lane_name,
+        begin_ns,
+        end_ns,
+        _text(event.name),
+        connection=_id(args.get("connection_id")),
+        in_graph=_id(args.get("model id")) is not None,
+        count=_id(args.get("count")),
+        dtype=_text(args.get("data_type")),
+        algorithm=_text(args.get("alg_type")),
+        group_size=_id(args.get("rank_size"), MAX_RANK) or None,
+    )
+    timeline.ops.append(op)
+
+
+def _move_transfers_to_their_ops_lane(timeline: Timeline) -> None:
+    """A group's planes are the lanes that follow the lane of its ops."""
+    lanes = defaultdict(list)
+    for device, lane in sorted({(op.device, op.lane) for op in timeline.ops}):
+        lanes[device].append(lane)
+    for transfer in timeline.transfers:
+        if index := bisect_right(lanes[transfer.device], transfer.lane):
+            transfer.lane = lanes[transfer.device][index - 1]
+
+
+def _args(event: _Event) -> dict[str, Any]:
+    args: dict[str, Any] | None = _arguments.decode(event.args)
+    return args or {}
+
+
+def _times(event: _Event) -> tuple[int, int]:
+    begin_ns = _nanoseconds(event.ts)
+    return begin_ns, begin_ns + _nanoseconds(event.dur)
+
+
+def _nanoseconds(raw: Raw) -> int:
+    microseconds = Decimal(bytes(raw).strip(b'"').decode())
+    if not 0 <= microseconds <= _MAX_MICROSECONDS:
+        raise ValueError("time out of range")
+    return round(microseconds * 1000)
+
+
+def _device(event: _Event) -> int:
+    """msprof keeps the device in the low five bits of a layer's process id."""
+    return (_id(event.pid) or 0) % 32
+
+
+def _id(value: object, limit: int = MAX_INTEGER) -> int | None:
+    """A number, unless it is one of the vendor's ways to write "none"."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
+        value = int(value)
+    return value if type(value) is int and 0 <= value <= limit and value != _NO_ID else None
+
+
+def _text(value: object) -> str:
+    return value[:MAX_TEXT] if isinstance(value, str) and value != "N/A" else ""
