@@ -19,6 +19,10 @@ class BrokerError(Exception):
     """Kafka cannot be used as configured. The message is one line that says why."""
 
 
+class Unreachable(BrokerError):
+    """No broker answers, which may pass."""
+
+
 @dataclass(frozen=True)
 class Topic:
     name: str
@@ -54,7 +58,7 @@ async def connected(client: Any, connection: Connection) -> AsyncIterator[Any]:
             await asyncio.wait_for(client.start(), _CONNECT_SECONDS)
         except (KafkaError, OSError, ValueError, asyncio.TimeoutError) as error:
             cause = str(error) or f"no answer in {_CONNECT_SECONDS} s"
-            raise BrokerError(f"cannot reach Kafka at {connection.brokers}: {cause}") from None
+            raise Unreachable(f"cannot reach Kafka at {connection.brokers}: {cause}") from None
         yield client
     finally:
         stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())

@@ -30,7 +30,7 @@ class Stage1:
             if identity in self.sources and self.sources[identity].seen.last == frame.seq:
                 self._close(identity, arrived_ns)
             return
-        tally = self._tallies.job(frame.job, arrived_ns)
+        tally = self._tallies.job(frame.job)
         source = self.sources.get(identity) or self.ended.get(identity) or Source(frame, tally, self._trees)
         missing = source.seen.admit(frame.seq)
         if missing is None:
@@ -94,7 +94,7 @@ class Stage1:
 
     def _close(self, identity: SourceId, now_ns: int) -> Source:
         source = self.ended[identity] = self.sources.pop(identity)
-        source.tally = self._tallies.job(identity[0], now_ns)
+        source.tally = self._tallies.job(identity[0])
         source.heard_ns = now_ns
         source.close()
         while len(self.ended) > MAX_SOURCES or next(iter(self.ended.values())).heard_ns < now_ns - SOURCE_MEMORY_NS:

@@ -45,7 +45,7 @@ class CollectiveTally:
 
 class JobTally:
     def __init__(self) -> None:
-        self.heard_ns = 0
+        self.idle_since_ns: int | None = None
         self.frames = 0
         self.lost_frames = 0
         self.trees = 0
@@ -82,15 +82,20 @@ class Tallies:
         self.unattributed = JobTally()
         """For records so bad that their job is unknown."""
 
-    def job(self, name: str, now_ns: int) -> JobTally:
+    def job(self, name: str) -> JobTally:
         tally = self.jobs.get(name)
         if tally is None:
             tally = self.jobs.setdefault(name if len(self.jobs) < MAX_JOBS else OTHER, JobTally())
-        tally.heard_ns = max(tally.heard_ns, now_ns)
+        tally.idle_since_ns = None
         return tally
 
-    def forget(self, heard_before_ns: int) -> None:
-        self.jobs = {name: tally for name, tally in self.jobs.items() if tally.heard_ns >= heard_before_ns}
+    def expire(self, now_ns: int, after_ns: int) -> None:
+        """Forget the jobs that nobody has asked for in a while."""
+        for name, tally in list(self.jobs.items()):
+            if tally.idle_since_ns is None:
+                tally.idle_since_ns = now_ns
+            elif now_ns - tally.idle_since_ns > after_ns:
+                del self.jobs[name]
 
     def dropped(self) -> Mapping[str, int]:
         return sum((tally.dropped for tally in self.jobs.values()), self.unattributed.dropped)

@@ -1,0 +1,3 @@
+from launchtree.cli._main import main
+
+main()

@@ -1,0 +1,35 @@
+"""The `launchtree` command. Whatever is the user's to fix ends in one line on standard error."""
+
+import logging
+import sys
+
+import click
+
+from launchtree.broker._topics import BrokerError
+from launchtree.cli._files import replay, report, trees
+from launchtree.cli._service import demo, serve, topics
+from launchtree.cli._terminal import warn
+from launchtree.importers._trace import InputError
+from launchtree.producer._sinks import DeliveryError
+
+
+@click.group(
+    commands=[demo, serve, replay, trees, report, topics], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="launchtree")
+def launchtree() -> None:
+    """Say whether a distributed training job is slow or stuck, which rank, and why."""
+
+
+def main() -> None:
+    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+    try:
+        sys.exit(launchtree.main(sys.argv[1:] or ["--help"], prog_name="launchtree", standalone_mode=False))
+    except (InputError, BrokerError, DeliveryError) as error:
+        warn(f"launchtree: {error}")
+        sys.exit(1)
+    except click.ClickException as error:
+        warn(f"launchtree: {error.format_message()}")
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)

@@ -1,0 +1,56 @@
+"""Flags that several commands share. Each flag also has a LAUNCHTREE_* variable."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from launchtree.broker._connection import DEFAULT_PREFIX, Connection
+from launchtree.wire._limits import MAX_TEXT
+
+F = TypeVar("F", bound=Callable[..., Any])
+SECONDS = click.FloatRange(0, 10**7, min_open=True)
+
+
+def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
+    variable = "LAUNCHTREE_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings)
+
+
+def _address(context: click.Context, parameter: click.Parameter, value: str) -> tuple[str, int]:
+    host, colon, port = value.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter(f"{value!r} is not HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _job_name(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not (0 < len(value) <= MAX_TEXT and value.encode(errors="replace").decode() == value):
+        raise click.BadParameter(f"a job's name is 1 to {MAX_TEXT} characters of text")
+    return value
+
+
+paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
+job = option("--job", callback=_job_name, help="The job's name. By default, the folder's or the file's.")
+brokers = option("--brokers", metavar="HOST:PORT,...", help="Kafka's bootstrap servers.")
+prefix = option("--prefix", default=DEFAULT_PREFIX, help="Names all topics and consumer groups.")
+url = option("--url", metavar="URL", help="The base URL of a service that runs without Kafka.")
+listen = option(
+    "--listen", metavar="HOST:PORT", default="127.0.0.1:9464", callback=_address, help="Where to serve HTTP."
+)
+
+
+def one_of(**values: Any) -> str:
+    """Which of some exclusive flags applies. One on the command line beats another's variable."""
+    context = click.get_current_context()
+    given = [name for name, value in values.items() if value]
+    typed = [name for name in given if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+    if len(typed or given) != 1:
+        raise click.UsageError("give exactly one of " + ", ".join(f"--{name}" for name in values))
+    return (typed or given)[0]
+
+
+def connection(brokers: str, prefix: str) -> Connection:
+    return Connection(brokers, prefix)

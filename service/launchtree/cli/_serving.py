@@ -1,0 +1,47 @@
+"""Runs an engine behind the HTTP routes until SIGTERM or SIGINT."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable
+
+import click
+from aiohttp import web
+
+from launchtree.web._routes import Engine, application
+
+_log = logging.getLogger(__name__)
+_STOP_SECONDS = 5
+"""With the time that clients get to close, this stays within Docker's ten seconds."""
+
+
+def run_service(engine: Engine, listen: tuple[str, int], listening: Callable[[str], None]) -> None:
+    asyncio.run(_serve(engine, listen, listening))
+
+
+async def _serve(engine: Engine, listen: tuple[str, int], listening: Callable[[str], None]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(application(engine), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *listen).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise click.ClickException(
+                f"cannot listen on {listen[0]}:{listen[1]}: {cause}; choose with --listen"
+            ) from None
+        host, port = runner.addresses[0][:2]
+        listening(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+        running, stopping = asyncio.ensure_future(engine.run(stop)), asyncio.ensure_future(stop.wait())
+        await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        try:
+            await asyncio.wait_for(running, _STOP_SECONDS)
+        except asyncio.TimeoutError:
+            _log.warning("stopped without an answer from Kafka; the next owner repeats the last records")
+    finally:
+        await runner.cleanup()

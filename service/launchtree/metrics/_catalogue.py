@@ -1,0 +1,50 @@
+"""Every metric that the service exports. docs/metrics.md is generated from this list."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    name: str
+    type: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+
+    @property
+    def per_unit(self) -> int:
+        """The core counts time in nanoseconds; Prometheus wants seconds."""
+        return 10**9 if "_seconds" in self.name and "_per_second" not in self.name else 1
+
+
+CATALOGUE: list[Metric] = []
+
+
+def _metric(name: str, kind: Literal["counter", "gauge", "histogram"], labels: tuple[str, ...], text: str) -> Metric:
+    CATALOGUE.append(Metric(f"launchtree_{name}", kind, labels, text))
+    return CATALOGUE[-1]
+
+
+_JOB = ("training_job",)
+_COLLECTIVE = (*_JOB, "op", "size")
+
+FRAMES = _metric("frames_total", "counter", _JOB, "Frames consumed, without duplicates.")
+EVENTS = _metric("events_total", "counter", (*_JOB, "kind"), "Events consumed.")
+TREES = _metric("trees_total", "counter", _JOB, "Trees that came out; a captured tree counts once per replay.")
+DROPPED = _metric("dropped_total", "counter", (*_JOB, "reason"), "What was dropped, here or by a producer.")
+LOST_FRAMES = _metric("lost_frames_total", "counter", _JOB, "Frames missing from their sources' sequence numbers.")
+CACHE_ENTRIES = _metric("cache_entries", "gauge", ("cache",), "Entries in this replica's caches.")
+CONSUMER_LAG = _metric(
+    "consumer_lag_records", "gauge", ("topic", "partition"), "Records not yet consumed from an owned partition."
+)
+
+COLLECTIVES = _metric("collectives_total", "counter", _COLLECTIVE, "Collectives, counted once on each rank.")
+COLLECTIVE_BYTES = _metric("collective_bytes_total", "counter", _COLLECTIVE, "Their sizes, summed over ranks.")
+LAUNCH_TIME = _metric("collective_launch_seconds", "histogram", _COLLECTIVE, "Host time in a collective's launch.")
+QUEUE_DELAY = _metric(
+    "collective_queue_delay_seconds", "histogram", _COLLECTIVE, "From queueing the first task to the device's start."
+)
+DEVICE_TIME = _metric(
+    "collective_device_seconds", "histogram", _COLLECTIVE, "A collective's device span, waiting for peers included."
+)
+TREE_TASKS = _metric("collective_tasks", "histogram", _COLLECTIVE, "Device tasks per tree.")

@@ -1,0 +1,16 @@
+"""What both runners can be told."""
+
+from dataclasses import dataclass
+
+from launchtree.broker._topics import DEFAULT_PARTITIONS
+
+
+@dataclass(frozen=True)
+class Settings:
+    source_timeout_seconds: float = 900
+    """A source that sends nothing for this long is closed, and its unfinished trees come out."""
+    series_expiry_seconds: float = 900
+    """A job's series go this long after the last that was heard of it."""
+    publish_trees: bool = True
+    partitions: int = DEFAULT_PARTITIONS
+    connect_seconds: float = 30

@@ -1,0 +1,73 @@
+"""The HTTP routes."""
+
+import asyncio
+from typing import Protocol
+
+from aiohttp import web
+
+from launchtree.metrics._collector import CONTENT_TYPE, render
+from launchtree.metrics._snapshot import Snapshot
+from launchtree.wire._decoding import FrameError
+from launchtree.wire._limits import MAX_FRAME_BYTES
+
+
+class Engine(Protocol):
+    takes_frames: bool
+
+    async def run(self, stop: asyncio.Event) -> None: ...
+
+    def accept(self, record: bytes) -> None: ...
+
+    def not_ready(self) -> str | None:
+        """Why the engine is not consuming, or None when it is."""
+
+    def snapshot(self) -> Snapshot: ...
+
+
+def application(engine: Engine) -> web.Application:
+    async def metrics(request: web.Request) -> web.Response:
+        body = await asyncio.to_thread(render, engine.snapshot())
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
+
+    async def healthz(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(request: web.Request) -> web.Response:
+        cause = engine.not_ready()
+        return web.Response(text=f"{cause or 'ready'}\n", status=503 if cause else 200)
+
+    async def frames(request: web.Request) -> web.Response:
+        if not engine.takes_frames:
+            return web.Response(text="this service takes frames from Kafka, not by HTTP\n", status=404)
+        try:
+            engine.accept(await _body(request))
+        except FrameError as error:
+            return web.Response(
+                text=f"{error.reason}: {error}\n", status=413 if error.reason == "frame_too_large" else 400
+            )
+        except web.RequestPayloadError:
+            return web.Response(text="bad_frame: the body is cut short or wrongly compressed\n", status=400)
+        return web.Response(text="accepted\n")
+
+    async def index(request: web.Request) -> web.Response:
+        return web.Response(text="launchtree\n\n/metrics\n/healthz\n/readyz\n")
+
+    app = web.Application()
+    app.add_routes(
+        [
+            web.get("/", index),
+            web.get("/metrics", metrics),
+            web.get("/healthz", healthz),
+            web.get("/readyz", readyz),
+            web.post("/v1/frames", frames),
+        ]
+    )
+    return app
+
+
+async def _body(request: web.Request) -> bytes:
+    """The unpacked body, read no further than it takes to know that it is too large."""
+    body = bytearray()
+    while len(body) <= MAX_FRAME_BYTES and (chunk := await request.content.read(2**18)):
+        body += chunk
+    return bytes(body)
