@@ -1,30 +1,42 @@
-"""Frames to bytes."""
+"""Frames to bytes.
+
+Defaults are left out, so a frame that uses no later field is the same bytes in every release. Every text is made to
+fit, since a receiver would refuse the event or the frame around it.
+"""
 
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple, fields
+from msgspec import Struct
+from msgspec.structs import astuple, fields, replace
 
 from launchtree.wire._events import KINDS
-from launchtree.wire._frames import Frame
+from launchtree.wire._frames import Frame, Progress
 from launchtree.wire._limits import MAX_TEXT
 from launchtree.wire._readable import text_fields, to_readable
+
+
+def _defaults(struct: type[Struct]) -> list[Any]:
+    return [f.default if f.default_factory is msgspec.NODEFAULT else f.default_factory() for f in fields(struct)]
+
 
 _LAYOUTS: dict[type, tuple[Any, tuple[int, ...], list[Any]]] = {
     struct: (
         struct.__struct_config__.tag,
         tuple(1 + struct.__struct_fields__.index(name) for name in text_fields(struct)),
-        [msgspec.NODEFAULT, *(field.default for field in fields(struct))],
+        [msgspec.NODEFAULT, *_defaults(struct)],
     )
     for struct in KINDS
 }
 """Per kind: its tag, where in its row the texts are, and each position's default."""
+_HEADER_DEFAULTS: dict[type, list[Any]] = {struct: _defaults(struct) for struct in (Frame, Progress)}
 
 
 def encode_compact(frame: Frame) -> bytes:
     """MessagePack, with each text stored once and trailing defaults left out."""
     table: dict[str, int] = {}
     rows = []
+    # Trimming is spelled out: this loop sees every event.
     for event in frame.events:
         tag, texts, defaults = _LAYOUTS[type(event)]
         row = [tag, *astuple(event)]
@@ -36,16 +48,39 @@ def encode_compact(frame: Frame) -> bytes:
             if text is not None:
                 row[position] = table.setdefault(text, len(table))
         rows.append(row[: last + 1])
-    strings = [text[:MAX_TEXT] for text in table]
-    return msgspec.msgpack.encode(msgspec.structs.replace(frame, events=rows, strings=strings))
+    header = _fitted(replace(frame, events=[], strings=list(table)))
+    header.events, header.progress = rows, [_trimmed(progress) for progress in header.progress]
+    return msgspec.msgpack.encode(_trimmed(header))
 
 
 def encode_readable(frame: Frame) -> bytes:
     """One line of JSON, without the newline."""
-    readable = to_readable(frame)
+    header = _fitted(replace(frame, events=[]))
+    header.events = frame.events
+    readable = to_readable(header)
     for event, mirror in zip(frame.events, readable.events, strict=True):
         for position in _LAYOUTS[type(event)][1]:
             name = event.__struct_fields__[position - 1]
             if text := getattr(event, name):
-                setattr(mirror, name, text[:MAX_TEXT])
+                setattr(mirror, name, _fitted(text))
     return msgspec.json.encode(readable)
+
+
+def _trimmed(struct: Frame | Progress) -> list[Any]:
+    row, defaults = list(astuple(struct)), _HEADER_DEFAULTS[type(struct)]
+    while row[-1] == defaults[len(row) - 1]:
+        row.pop()
+    return row
+
+
+def _fitted(value: Any) -> Any:
+    """A copy whose strings are short enough, and are UTF-8 even if they came from a file name that is not."""
+    if isinstance(value, str):
+        return value[:MAX_TEXT].encode(errors="replace").decode()
+    if isinstance(value, Struct):
+        return type(value)(*map(_fitted, astuple(value)))
+    if isinstance(value, list | tuple):
+        return type(value)([_fitted(item) for item in value])
+    if isinstance(value, dict):
+        return {_fitted(key): count for key, count in value.items()}
+    return value
