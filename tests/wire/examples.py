@@ -1,0 +1,108 @@
+"""What the golden files hold, by file name. Released examples never change: a new kind or field gets a new one."""
+
+from msgspec import NODEFAULT
+
+from launchtree.wire._events import Communication, Execution, Launch, Membership, OpInfo, StepTag, Task
+from launchtree.wire._frames import Frame, Progress
+from launchtree.wire._trees import Tree, TreeBatch, TreeCommunication, TreeTask
+
+T = 1_790_000_000_000_000_001
+"""A time that no float can hold."""
+
+
+def default_of(field):
+    return field.default if field.default_factory is NODEFAULT else field.default_factory()
+
+
+FRAMES = {
+    "least": Frame(1, "llama", 0, "node-a/4242/9f3c", 0),
+    "required-fields": Frame(
+        1,
+        "llama",
+        3,
+        "node-a/4242/9f3c",
+        1,
+        events=[
+            Membership(group="dp0", size=8),
+            StepTag(model=2, iteration=41, tag=60_000, stream=5, time_ns=T),
+            OpInfo(thread=7, time_ns=T + 6, op="all_reduce"),
+            Task(thread=7, time_ns=T + 15, device=3, stream=5, task=11),
+            Communication(thread=7, begin_ns=T + 10, end_ns=T + 20),
+            Launch(thread=7, begin_ns=T + 5, end_ns=T + 25, name="all_reduce"),
+            Execution(device=3, stream=5, task=11, begin_ns=T + 100, end_ns=T + 180),
+        ],
+        progress=[Progress(group="dp0", entered=0)],
+    ),
+    "optional-fields": Frame(
+        1,
+        "模型 «7b»",
+        3,
+        "node-a/4242/9f3c",
+        2,
+        events=[
+            Membership(group="pp1", size=5, members=((3, 4, 8), (1, 1, 1)), role="pipeline"),
+            OpInfo(7, T + 6, "send", "pp1", 5, 17, 2**33, "bfloat16", peer=11, algorithm="mesh", guessed=True),
+            Task(7, T + 14, 3, 5, 12, name="Notify_Wait", aging=False, batch=2),
+            Task(7, T + 15, 3, 6, 13, name="Memcpy", aging=False, batch=2, master=False),
+            Communication(7, T + 10, T + 20, name="send", synthetic=True),
+            Launch(7, T + 5, T + 25, "hcom_send_", correlation=2**63 - 1, synthetic=True),
+            Execution(3, 5, 12, T + 100, T + 180, batch=2, run=1),
+            Execution(3, 6, 13, T + 110, T + 190, batch=2, run=1),
+            OpInfo(7, T + 200, None, uneven=True),
+        ],
+        attempt="2026-09-21T14:13:20",
+        world_size=32,
+        node="node-a",
+        pod="llama-worker-0",
+        pid=4242,
+        device="0000:c1:00.0",
+        producer="example/1.0",
+        capabilities=("heartbeats", "progress"),
+        sent_ns=T + 1000,
+        dropped={"queue_full": 12},
+        phase="checkpoint",
+        progress=[
+            Progress("dp0", 90, 88, T + 300, "all_to_all", 8, 4096, "float32", uneven=True),
+            Progress("pp1", 17, 17, op="send", peer=11),
+        ],
+        ended="exit",
+    ),
+}
+
+TREE_BATCHES = {
+    "trees": TreeBatch(
+        1,
+        [
+            Tree(
+                id="node-a/4242/9f3c:30064771072:1",
+                job="llama",
+                attempt="2026-09-21T14:13:20",
+                rank=3,
+                thread=7,
+                launch_id=7 * 2**32,
+                run=1,
+                name="hcom_send_",
+                op="send",
+                group="pp1",
+                group_size=5,
+                seq=17,
+                bytes=2**33,
+                dtype="bfloat16",
+                peer=11,
+                algorithm="mesh",
+                begin_ns=T + 5,
+                end_ns=T + 25,
+                device_begin_ns=T + 100,
+                device_end_ns=T + 180,
+                communications=[
+                    TreeCommunication(
+                        "send",
+                        T + 10,
+                        T + 20,
+                        [TreeTask(3, 5, 12, "Notify_Wait", True, T + 14, T + 100, T + 180)],
+                    ),
+                ],
+            ),
+        ],
+    ),
+}
