@@ -1,0 +1,98 @@
+"""Installed away from this checkout, with nothing but its declared dependencies, `launchtree demo` works."""
+
+import re
+import shutil
+import subprocess
+import sys
+import urllib.request
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.components import wait_until
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def dependencies(name, extras=()):
+    for requirement in map(Requirement, metadata.requires(name) or ()):
+        if not requirement.marker or any(requirement.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            yield requirement.name
+            yield from dependencies(requirement.name, requirement.extras)
+
+
+def install(target, folder, *also):
+    """Install into a new environment. Dependencies are linked from this one, so that no network is needed."""
+    venv.create(folder, symlinks=True)
+    packages = next(folder.glob("lib/python*/site-packages"))
+    for name in {*dependencies("launchtree"), *also}:
+        distribution = metadata.distribution(name)
+        for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+            if not (packages / top).exists():
+                (packages / top).symlink_to(distribution.locate_file(top))
+    python = folder / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--no-build-isolation", target)
+    assert run(python, "-I", "-c", "import launchtree; print(launchtree.__file__)").startswith(str(packages))
+    return folder / "bin" / "launchtree"
+
+
+def trees_served(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/metrics", timeout=30) as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    return sum(s.value for family in families for s in family.samples if s.name == "launchtree_trees_total")
+
+
+def check_demo(program, folder):
+    output = folder / "output"
+    with output.open("w") as stdout:
+        demo = subprocess.Popen([program, "demo", "--listen", "127.0.0.1:0"], stdout=stdout, cwd=folder, env={})
+
+    def announced():
+        assert demo.poll() is None, output.read_text()
+        return re.search(r"http://127\.0\.0\.1:\d+", output.read_text())
+
+    try:
+        url = wait_until(announced, 60)[0]
+        wait_until(lambda: trees_served(url) > 0)
+        demo.terminate()
+        assert demo.wait(30) == 0
+    finally:
+        demo.kill()
+        demo.wait()
+    assert "all_reduce" in output.read_text()
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree's package, committed to a repository of its own."""
+    folder = tmp_path_factory.mktemp("repository")
+    shutil.copytree(ROOT / "service", folder / "service", ignore=shutil.ignore_patterns("__pycache__"))
+    for file in filter(Path.is_file, ROOT.iterdir()):
+        if file.name != ".git":
+            shutil.copy(file, folder)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@invalid", "-c", "commit.gpgsign=false"]
+    run(*git, "init")
+    run(*git, "add", ".")
+    run(*git, "commit", "--message", "The working tree")
+    return folder
+
+
+def test_the_demo_works_from_a_wheel_built_from_the_source_archive(repository, tmp_path):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", repository)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    check_demo(install(wheel, tmp_path / "venv"), tmp_path)
+
+
+def test_the_demo_works_from_a_git_url(repository, tmp_path):
+    program = install(f"git+{repository.as_uri()}", tmp_path / "venv", "hatchling", *dependencies("hatchling"))
+    check_demo(program, tmp_path)
