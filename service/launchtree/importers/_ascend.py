@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from launchtree.importers._ascend_timeline import Op, Slice, Span, Timeline, parse_timeline
 from launchtree.importers._hccl import ROUNDING_NS, Call, calls_of, describe, run_ending
+from launchtree.importers._kineto_records import Span as FrameworkSpan
+from launchtree.importers._kineto_steps import step_tags
 from launchtree.importers._trace import Trace
 from launchtree.wire._events import Communication, Event, Execution, Launch, OpInfo, StepTag, Task
-from launchtree.wire._tags import GET_NEXT, MODEL_BEGIN, MODEL_END
 
 Runs = list[Slice]
 """One device task: its runs in order, with their subtasks folded."""
@@ -34,7 +35,11 @@ def is_ascend(data: bytes) -> bool:
 
 def read_ascend(data: bytes) -> Trace:
     timeline = parse_timeline(data)
-    events = [*_Translation(timeline).events(), *_step_tags(timeline.framework)]
+    framework = [
+        FrameworkSpan(span.name, span.thread, span.begin_ns, span.end_ns)
+        for span in sorted(timeline.framework, key=lambda span: (span.begin_ns, -span.end_ns))
+    ]
+    events = [*_Translation(timeline).events(), *step_tags(framework, timeline.dropped)]
     # The sort is stable, and children were made before their parents.
     events.sort(key=_reported_ns)
     devices = {part.device for part in timeline.slices} | {op.device for op in timeline.ops}
@@ -44,7 +49,7 @@ def read_ascend(data: bytes) -> Trace:
         events,
         pid=timeline.pid,
         device=None if device is None else str(device),
-        dropped=timeline.dropped,
+        dropped=+timeline.dropped,
         likely_rank=device,
     )
 
@@ -95,8 +100,8 @@ class _Translation:
         first = call.runs[0]
         in_graph = first.in_graph or len(call.runs) > 1
         launch = real or Span(self._collective_thread, first.begin_ns, first.begin_ns, call.name)
-        thread, time_ns = launch.thread, _just_inside(launch)
-        yield replace(info, thread=thread, time_ns=time_ns)
+        thread = launch.thread
+        yield replace(info, thread=thread, time_ns=_just_inside(launch))
         spans = _inside(self._communications.get(thread, []), launch)
         for master, tasks in zip((True, False), _masters_and_slaves(call, self._in_every_run(slices)), strict=True):
             own = [span for span in spans if (span.mode != "slave") == master]
@@ -108,9 +113,9 @@ class _Translation:
                 continue
             self._timeline.dropped["untied_communication"] += len(own)
             for runs in tasks:
-                yield from self._task(runs, thread, time_ns, in_graph, master)
+                yield from self._task(runs, thread, launch.end_ns, in_graph, master)
             if tasks:
-                yield Communication(thread, time_ns, time_ns, synthetic=True)
+                yield Communication(thread, launch.end_ns, launch.end_ns, synthetic=True)
         name = launch.name if launch.name != "launch" else call.name
         yield Launch(thread, launch.begin_ns, launch.end_ns, name, first.connection, synthetic=real is None)
 
@@ -139,7 +144,8 @@ class _Translation:
 def _share_out(slices: Iterable[Slice], calls: Iterable[Call]) -> tuple[dict[int, list[Slice]], list[Slice]]:
     """The slices of each run of a collective, by the run's `id()`, and the rest; all in the order that they began."""
     runs: dict[tuple[int, int | None], list[tuple[Op, Call]]] = defaultdict(list)
-    for run, call in sorted(((run, call) for call in calls for run in call.runs), key=lambda pair: pair[0].end_ns):
+    every_run = [(run, call) for call in calls for run in call.runs]
+    for run, call in sorted(every_run, key=lambda pair: pair[0].end_ns):
         if run.connection is not None:
             runs[run.device, run.connection].append((run, call))
     slices_of, others = defaultdict(list), []
@@ -226,20 +232,3 @@ def _encloses(spans: Sequence[Span], inner: Span) -> bool:
 def _just_inside(span: Span) -> int:
     """Bounds are inclusive, so a span's very beginning may also be the end of the one before."""
     return min(span.begin_ns + 1, span.end_ns)
-
-
-def _step_tags(spans: list[Span]) -> Iterator[StepTag]:
-    """A fetch belongs to the step that it ends in or, between steps, to the next."""
-    spans = sorted(spans, key=_begin_ns)
-    fetches = [span for span in reversed(spans) if span.name.startswith("enumerate(DataLoader)")]
-    for step in spans:
-        if not (number := re.fullmatch(r"ProfilerStep#([0-9]{1,18})", step.name)):
-            continue
-        iteration, tag = int(number[1]), GET_NEXT
-        yield StepTag(0, iteration, MODEL_BEGIN, 0, step.begin_ns)
-        while fetches and fetches[-1].end_ns <= step.end_ns:
-            fetch = fetches.pop()
-            yield StepTag(0, iteration, tag, 0, fetch.begin_ns)
-            yield StepTag(0, iteration, tag + 1, 0, fetch.end_ns)
-            tag += 2
-        yield StepTag(0, iteration, MODEL_END, 0, step.end_ns)

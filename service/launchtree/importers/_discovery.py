@@ -5,6 +5,7 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from launchtree.importers._trace import ForeignFileError, InputError
 NOT_TRACES = "not a trace"
 
 _TRACE_NAME = re.compile(r"(trace_view|msprof(_slice)?[_\d]*|.*[._]trace|rank[-_]?\d+)\.json")
-_ASCEND_FOLDER = re.compile(r".*_ascend_(pt|ms)|PROF_\d+_.*")
+_MSPROF_FOLDER = re.compile(r"PROF_\d+_")
+_RANK_ID = re.compile(rb'"rank_id"\s*:\s*"?(\d{1,7})\b')
 _PROFILER_INFO = re.compile(r"profiler_info_(\d{1,7})\.json")
 _RANK_NAMES = [re.compile(rf"(?<![a-z]){word}[-_ .=]?(\d{{1,7}})(?!\d)", re.IGNORECASE) for word in ("rank", "worker")]
 
@@ -105,23 +107,33 @@ def _examine(path: Path, named: bool) -> Candidate:
     folder = _ascend_folder(unzipped)
     rank = format.stated_rank(path, head)
     if rank is None:
-        rank = _profiler_info_rank(folder or unzipped.parent)
+        rank = _recorded_rank(folder or unzipped.parent)
     if rank is None:
         rank = _rank_in(name)
     return Candidate(path, format, named, folder or unzipped, rank)
 
 
 def _ascend_folder(path: Path) -> Path | None:
-    """The outermost folder that Ascend's profilers made for the one recording that this file is an export of."""
-    found = None
+    """The folder that torch_npu, or else msprof, made for the recording that this file is an export of."""
+    if path.parent.name == "ASCEND_PROFILER_OUTPUT":
+        return path.parent.parent
     for folder in path.parents[:3]:
-        if folder.name in ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output"):
-            found = folder.parent
-        elif _ASCEND_FOLDER.fullmatch(folder.name):
-            found = folder
-    if found and found.name.startswith("PROF_") and _profiler_info_rank(found.parent) is not None:
-        return found.parent
-    return found
+        if _MSPROF_FOLDER.match(folder.name) or folder.name == "mindstudio_profiler_output":
+            own = folder if _MSPROF_FOLDER.match(folder.name) else folder.parent
+            return own.parent if os.path.isdir(own.parent / "ASCEND_PROFILER_OUTPUT") else own
+    return None
+
+
+def _recorded_rank(folder: Path) -> int | None:
+    """From the files that Ascend's profilers keep beside their exports."""
+    for place in (folder, folder.parent) if _MSPROF_FOLDER.match(folder.name) else (folder,):
+        if (rank := _profiler_info_rank(place)) is not None:
+            return rank
+    with suppress(InputError, OSError):
+        for info in sorted(folder.glob("device_*/info.json*")):
+            if info.is_file() and (found := _RANK_ID.search(read_head(info))):
+                return int(found[1])
+    return None
 
 
 def _profiler_info_rank(folder: Path) -> int | None:
@@ -139,7 +151,7 @@ def _rank_in(name: str) -> int | None:
 
 def process_of(candidate: Candidate) -> str:
     """The same for a process's successive recordings, whose names differ only in a timestamp."""
-    return re.sub(r"\d{13,}(_[A-Z]+)?", "", str(candidate.capture))
+    return re.sub(r"\d{13,}", "", str(candidate.capture))
 
 
 def _rank_by_folder(traces: list[Candidate], root: Path) -> None:

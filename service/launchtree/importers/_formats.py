@@ -55,7 +55,7 @@ def _read_chrome_trace(path: Path) -> Trace:
     except RecursionError:
         raise InputError(f"{shown(path)}: invalid JSON: it is nested too deeply") from None
     except ValueError as error:
-        cause = shown(str(error)).removeprefix("not a trace: ")
+        cause = shown(str(error)).removeprefix("not a PyTorch trace: ")
         raise ForeignFileError(f"{shown(path)}: not a trace: {cause}") from None
 
 

@@ -89,7 +89,6 @@ def _describe(call: Call, group_size: int | None) -> OpInfo:
     dtype, width = _DTYPES.get(first.dtype.upper(), (None, None))
     factor = group_size if op in _COUNTED_PER_RANK and not uneven else 1
     size = first.count * width * factor if first.count is not None and width and factor else None
-    peers = {transfer.peer for transfer in call.transfers}
     return OpInfo(
         thread=0,
         time_ns=0,
@@ -99,7 +98,6 @@ def _describe(call: Call, group_size: int | None) -> OpInfo:
         bytes=size if size is not None and size <= MAX_INTEGER else None,
         dtype=dtype,
         uneven=uneven,
-        peer=peers.pop() if op in ("send", "recv") and len(peers) == 1 else None,
         algorithm=first.algorithm or None,
     )
 
@@ -136,9 +134,11 @@ def _number(calls: Sequence[Call], infos: Sequence[OpInfo]) -> None:
             continue
         if info.op in _POINT_TO_POINT:
             exchanges[call.group] += 1
-            if info.peer is not None:
-                info.seq = exchanges[call.group, info.op, info.peer]
-                exchanges[call.group, info.op, info.peer] += 1
+            peers = frozenset(transfer.peer for transfer in call.transfers)
+            # `info.peer` stays unset: this is a rank within the group, and the file does not list its members.
+            if len(peers) == 1 and info.op != "batch_send_recv":
+                info.seq = exchanges[call.group, info.op, peers]
+                exchanges[call.group, info.op, peers] += 1
         elif (seq := call.ordinal - exchanges[call.group]) >= 0 and (call.group, seq) not in taken:
             info.seq = seq
             taken.add((call.group, seq))
