@@ -91,11 +91,10 @@ class _Numbers:
         series: object = group.id
         if info.op in _POINT_TO_POINT:
             # Their `Seq` counts a rank's transfers with all its peers, so the two ends disagree on it.
-            peer = _peer_in_group(call, args)
-            if peer is None:
+            info.peer = group.global_rank(_peer_in_group(call, args))
+            if info.peer is None:
                 return
-            info.peer = group.global_rank(peer)
-            series = (group.id, info.op, peer)
+            series = (group.id, info.op, info.peer)
         elif info.op in (None, "batch_send_recv"):
             return
         elif group.id in self._groups_with_seq:

@@ -41,17 +41,6 @@ class _File(Struct, rename="camel"):
     host_name: Raw = msgspec.field(default=_NULL, name="host_name")
 
 
-class _Record(Struct, gc=False):
-    ph: str | None = None
-    cat: str | None = None
-    name: str | None = None
-    pid: int | float | str | None = None
-    tid: int | float | str | None = None
-    ts: Decimal | None = None
-    dur: Decimal | None = None
-    args: Raw = _NULL
-
-
 class _Ids(Struct, gc=False):
     correlation: Any = None
     device: Any = None
@@ -60,6 +49,17 @@ class _Ids(Struct, gc=False):
     old_external: Any = msgspec.field(default=None, name="external id")
     graph: Any = msgspec.field(default=None, name="graph id")
     collective: Any = msgspec.field(default=None, name="Collective name")
+
+
+class _Record(Struct, gc=False):
+    ph: str | None = None
+    cat: str | None = None
+    name: str | None = None
+    pid: int | float | str | None = None
+    tid: int | float | str | None = None
+    ts: Raw = _NULL
+    dur: Raw = _NULL
+    args: _Ids | list[Any] | str | float | bool | None = None
 
 
 class Span(Struct, gc=False, eq=False):
@@ -118,7 +118,8 @@ def text(value: object) -> str | None:
 
 _FILE = msgspec.json.Decoder(_File | list[Raw])
 _RECORD = msgspec.json.Decoder(_Record)
-_IDS = msgspec.json.Decoder(_Ids)
+_DECIMAL = msgspec.json.Decoder(Decimal)
+_NO_IDS = _Ids()
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 _ANY = msgspec.json.Decoder()
 
@@ -126,15 +127,25 @@ _ANY = msgspec.json.Decoder()
 def _decode(decoder: "msgspec.json.Decoder[T]", raw: Raw) -> T | None:
     """None where the value has another shape. Kineto writes names byte for byte, valid UTF-8 or not."""
     try:
+        return decoder.decode(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError):
         try:
-            return decoder.decode(raw)
-        except UnicodeDecodeError:
             return decoder.decode(bytes(raw).decode(errors="replace"))
-    except msgspec.DecodeError:
-        return None
+        except msgspec.DecodeError:
+            return None
 
 
-def _nanoseconds(microseconds: Decimal | None) -> int | None:
+def _arguments(raw: Raw) -> dict[str, Any] | None:
+    args = (_decode(_OBJECT, raw) or {}).get("args")
+    return args if isinstance(args, dict) else None
+
+
+def _nanoseconds(raw: Raw) -> int | None:
+    whole, _, fraction = bytes(raw).partition(b".")
+    digits = whole + fraction.ljust(3, b"0")
+    if len(fraction) <= 3 and len(digits) < 20 and digits.isdigit():
+        return int(digits)  # the way Kineto writes them
+    microseconds = _decode(_DECIMAL, raw)
     if microseconds is None or not microseconds.is_finite() or not 0 <= microseconds <= MAX_INTEGER:
         return None
     return round(microseconds.scaleb(3, _EXACT))
@@ -178,8 +189,8 @@ def _lane(argument: object, row: object) -> int:
     return number or 0
 
 
-def _kernel(record: _Record, name: str, times: tuple[int, int] | None) -> Kernel:
-    ids = _decode(_IDS, record.args) or _Ids()
+def _kernel(raw: Raw, record: _Record, name: str, times: tuple[int, int] | None) -> Kernel:
+    ids = record.args if isinstance(record.args, _Ids) else _NO_IDS
     correlation = natural(ids.correlation)
     external = natural(ids.external or ids.old_external)
     return Kernel(
@@ -191,7 +202,7 @@ def _kernel(record: _Record, name: str, times: tuple[int, int] | None) -> Kernel
         # Some versions repeat the correlation here, which would point at an unrelated operator.
         external if external != correlation else None,
         natural(ids.graph) or None,
-        _decode(_OBJECT, record.args) if ids.collective else None,
+        _arguments(raw) if ids.collective else None,
     )
 
 
@@ -234,12 +245,12 @@ def read_records(data: bytes) -> Records:
         name = names.get(name) or names.setdefault(name, name[:MAX_TEXT])
         times = _times(record, base_ns)
         if category in _DEVICE:
-            records.kernels.append(_kernel(record, name, times))
+            records.kernels.append(_kernel(raw, record, name, times))
         elif times is None:
             records.dropped["span_without_times"] += 1
         elif is_host:
-            records.spans.append(Span(name, threads[record.pid, record.tid], *times, _decode(_OBJECT, record.args)))
-        elif (ids := _decode(_IDS, record.args)) and (correlation := natural(ids.correlation)) is not None:
+            records.spans.append(Span(name, threads[record.pid, record.tid], *times, _arguments(raw)))
+        elif isinstance(record.args, _Ids) and (correlation := natural(record.args.correlation)) is not None:
             records.runtime.setdefault(correlation, Span(name, threads[record.pid, record.tid], *times))
     if not recognised:
         raise ValueError("not a PyTorch trace: it has no operator, runtime call or kernel")

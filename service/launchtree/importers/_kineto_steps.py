@@ -23,7 +23,7 @@ def _fetches(spans: list[Span]) -> list[Span]:
 
 
 def step_tags(spans: list[Span], dropped: Counter[str]) -> list[StepTag]:
-    """A fetch belongs to the first step that ends after it began. Past the last step, each fetch begins an iteration."""
+    """A fetch belongs to the first step that ends after it began. Past the last step, each is an iteration."""
     steps = [
         (number, span)
         for span in spans
