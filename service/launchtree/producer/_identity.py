@@ -1,0 +1,100 @@
+"""Who a source is: the caller's arguments first, then what torchrun, Slurm or Kubernetes put in the environment."""
+
+import hashlib
+import os
+import re
+import socket
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from launchtree.producer._checking import clean_text
+from launchtree.producer._version import VERSION as RELEASE
+from launchtree.wire._frames import Frame
+from launchtree.wire._limits import MAX_RANK, VERSION
+
+_RANKS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
+_UNNAMED_RUN = re.compile(r"none|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|")
+"""torchrun's default run id, and the one that --standalone makes up."""
+_REPLICA_SUFFIX = re.compile(r"(-(master|worker|launcher|node))?(-\d{1,5}){1,2}(-[a-z0-9]{5})?$")
+_THIS_START = os.urandom(6).hex()
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What the caller said. None is left to the environment."""
+
+    job: str | None = None
+    attempt: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    node: str | None = None
+    pod: str | None = None
+    device: str | None = None
+
+
+def new_header(given: Identity, env: Mapping[str, str]) -> Frame:
+    """The constant part of a new source's frames. Raises ValueError for a rank or world size that cannot be."""
+    rank, world_size = next(((env[rank], env.get(size)) for rank, size in _RANKS if env.get(rank)), (None, None))
+    own_rank = _number("rank", rank if given.rank is None else given.rank, 0)
+    own_size = _number("world size", given.world_size or world_size or None, 1)
+    alone = own_size == 1 or (own_rank is None and own_size is None)
+    host = socket.gethostname()
+    in_pod = "KUBERNETES_SERVICE_HOST" in env
+    pod = given.pod or env.get("POD_NAME") or (host if in_pod else None)
+    node = given.node or env.get("NODE_NAME") or env.get("SLURMD_NODENAME") or (None if in_pod else host)
+    attempt = given.attempt if given.attempt is not None else env.get("LAUNCHTREE_ATTEMPT")
+    return Frame(
+        version=VERSION,
+        job=clean_text(str(given.job or _job(env, pod))),
+        rank=own_rank or 0,
+        source=clean_text(f"{host}/{os.getpid()}/{os.urandom(6).hex()}"),
+        seq=0,
+        attempt=clean_text(str(attempt if attempt is not None else _THIS_START if alone else _attempt(env))),
+        world_size=own_size,
+        node=_optional_text(node),
+        pod=_optional_text(pod),
+        pid=os.getpid(),
+        device=_optional_text(given.device),
+        producer=f"launchtree-python/{RELEASE}",
+    )
+
+
+def _optional_text(value: object) -> str | None:
+    return None if value is None else clean_text(str(value))
+
+
+def _number(what: str, value: object, least: int) -> int | None:
+    if value is None:
+        return None
+    if not str(value).strip().isdecimal() or not least <= int(str(value)) <= MAX_RANK + least:
+        raise ValueError(f"{value!r} is not a {what}")
+    return int(str(value))
+
+
+def _job(env: Mapping[str, str], pod: str | None) -> str:
+    if job := env.get("LAUNCHTREE_JOB"):
+        return job
+    if not _UNNAMED_RUN.fullmatch(run := env.get("TORCHELASTIC_RUN_ID", "")):
+        return run
+    if slurm_id := env.get("SLURM_JOB_ID"):
+        return f"{env.get('SLURM_JOB_NAME') or 'slurm'}-{slurm_id}"
+    if pod and (workload := _REPLICA_SUFFIX.sub("", str(pod))):
+        return workload
+    script = os.path.basename(sys.argv[0]).removesuffix(".py") if sys.argv else ""
+    return script if script not in ("", "-", "-c") else "python"
+
+
+def _attempt(env: Mapping[str, str]) -> str:
+    """A digest of what changes at a restart. Ranks that disagree are never compared, so only what all share counts."""
+    names = ["TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_RESTART_COUNT"]
+    agents = env.get("GROUP_WORLD_SIZE")
+    if agents is None or agents == env.get("SLURM_STEP_NUM_NODES"):
+        names.append("SLURM_STEP_ID")
+    facts = [env.get(name, "") for name in names]
+    if agents == "1":
+        # Each torchrun counts restarts by itself (pytorch/pytorch#108158), so the count is only shared on one node.
+        # Its error files are in RANDOM_FOLDER/attempt_N/LOCAL_RANK/, which tells one launch from the next.
+        facts.append(env.get("TORCHELASTIC_RESTART_COUNT", ""))
+        facts.append(os.path.dirname(os.path.dirname(env.get("TORCHELASTIC_ERROR_FILE", ""))))
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12] if any(facts) else ""
