@@ -158,10 +158,25 @@ def test_the_operation_comes_from_the_call_whatever_launches_whichever_kernel(tr
 
 def test_pytorch_1_with_other_categories_and_thread_ids(trees):
     events = [
-        span("nccl:all_gather", 100, 20, {"External id": 3, "Input dims": [[5, 2]], "Input type": ["c10::Half"]}, "Operator", tid="77"),
+        span(
+            "nccl:all_gather",
+            100,
+            20,
+            {"External id": 3, "Input dims": [[5, 2]], "Input type": ["c10::Half"]},
+            "Operator",
+            tid="77",
+        ),
         span("cudaLaunchKernel", 105, 2, {"correlation": 40, "external id": 3}, "Runtime", tid="-1403"),
-        span("ncclAllGatherRingLLKernel_copy_i8(ncclColl)", 130, 50, {"correlation": 40, "external id": 3}, "Kernel", 2, "stream 16"),
-    ]  # fmt: skip
+        span(
+            "ncclAllGatherRingLLKernel_copy_i8(ncclColl)",
+            130,
+            50,
+            {"correlation": 40, "external id": 3},
+            "Kernel",
+            2,
+            "stream 16",
+        ),
+    ]
     (tree,) = trees(document(events, groups=()))
     assert (tree.thread, tree.op, tree.bytes, tree.dtype, tree.group) == (77, "all_gather", 80, "float16", "0")
     assert [(task.device, task.stream) for task in tree.communications[0].tasks] == [(2, 16)]
