@@ -360,6 +360,12 @@ def test_gloo_work_finds_its_call_when_workers_start_out_of_order(trees):
     assert found == [(1, 80, 110_000, 120_000), (0, 120, 100_000, 125_000)]
 
 
+def test_a_gloo_reduce_scatter_is_one_tree_though_it_runs_as_many_all_reduces(trees):
+    parts = [span("gloo:all_reduce", 110 + 10 * i, 15, shaped([16]), tid=11 + i % 2) for i in range(4)]
+    (tree,) = trees([span("c10d::reduce_scatter_", 100, 5, {"Input Dims": [[[16]], []]}), *parts])
+    assert (tree.op, tree.bytes, tree.device_begin_ns, tree.device_end_ns) == ("reduce_scatter", 256, 110e3, 155e3)
+
+
 def test_gloo_without_operators_or_shapes_is_numbered_as_it_starts(trees):
     events = [span("gloo:broadcast", 100, 90, cat="Operator", tid=11), span("gloo:barrier", 110, 9, tid=12)]
     found = [(tree.op, tree.seq, tree.begin_ns) for tree in trees(events)]

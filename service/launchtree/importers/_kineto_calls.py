@@ -119,12 +119,19 @@ def _tie_gloo(spans: list[Span], work: Work) -> None:
                 op = op_name(outer.name)
                 elements = argument_elements(outer, _GLOO_INPUT[op]) if op in _GLOO_INPUT else None
                 waiting[_as_gloo_runs(op), elements or None].append(call)
+    in_parts: Span | None = None
     for span in spans:
         op = _as_gloo_runs(op_name(span.name))
         queues = (waiting.get((op, input_elements(span))), waiting.get((op, None)))
         queue = next((queue for queue in queues if queue and queue[0].begin_ns <= span.begin_ns), None)
         if queue:
-            queue.popleft().gloo = span
+            call = queue.popleft()
+            call.gloo = span
+            if op == "all_reduce":
+                in_parts = span if call.spans[0].name == "c10d::reduce_scatter_" else None
+        elif in_parts and op == "all_reduce":
+            # A reduce-scatter of a list runs as one all-reduce for each rank.
+            in_parts.end_ns = max(in_parts.end_ns, span.end_ns)
         else:
             # Old versions have no c10d operators, and the order of starting is all there is to go by.
             work.calls.append(Call(span.begin_ns, span.begin_ns, gloo=span, launched=not waiting))

@@ -98,7 +98,7 @@ def size_from_shapes(
             elements = output
         else:
             elements = elements * group_size if group_size else None
-    elif op == "scatter":
+    elif op == "scatter" or (op == "reduce_scatter" and output and output == elements):
         elements = output * group_size if output and group_size else None
     elif op in ("all_to_all", "reduce_scatter"):
         elements = max(filter(None, (elements, output, source)), default=elements)
