@@ -125,7 +125,10 @@ def _stale(tree: OpenTree, patient: bool) -> list[Queued] | None:
             stale.append(queued)
         elif len(replays) > 1:
             after_ns = replays[1].begin_ns - latest.end_ns
-            if after_ns < 0 or (described_later and after_ns < gap_ns):
+            # A next execution that lies closer to the latest one is its likelier companion. Against the order of
+            # description, it has to be much closer, and the gap unlike that of the last whole replay.
+            unusual = not one_stream and gap_ns > max(2 * tree.gap_ns, 4 * after_ns)
+            if after_ns < 0 or (described_later and after_ns < gap_ns) or unusual:
                 stale.append(queued)
         elif patient and not one_stream and gap_ns > 2 * tree.gap_ns:
             return None

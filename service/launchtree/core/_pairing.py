@@ -1,10 +1,11 @@
 """Pairing tasks with executions: tree rule 4.
 
 Nearly always a key has one task and one execution, in either order, and they pair at once. Task ids wrap, though, so
-after a lost record a plain queue would give every later task of that key its successor's execution. A key with
-several records, or with an execution that ended before its task was queued, is therefore contested. It pairs in
-order as soon as both sides are equally many and every task precedes its execution. Failing that, it is settled a
-little later: each execution goes to the latest task that it can belong to, and the records passed over are lost.
+after a lost record a plain queue would give every later task of that key its successor's execution. A key is
+therefore contested when it has several records, when its execution ended before its task was queued, or when its
+stream has already run a later task. A contest pairs in order as soon as both sides are equally many and every task
+precedes its execution. Failing that, it is settled a little later: each execution goes to the latest task that it
+can belong to, and the records passed over are lost.
 """
 
 from collections.abc import Callable
@@ -12,24 +13,25 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from launchtree.core._limits import MAX_AGE_NS, MAX_UNPAIRED, SETTLE_NS
+from launchtree.core._limits import MAX_AGE_NS, MAX_THREADS, MAX_UNPAIRED, SETTLE_NS
 from launchtree.core._records import Key, Queued
 from launchtree.core._tallies import JobTally
-from launchtree.wire._events import Execution
+from launchtree.wire._events import Execution, Task
 
 _T = TypeVar("_T")
+_ROOMY = MAX_UNPAIRED * 7 // 8
+"""A full cache is cut back to this size, so that it is not full again at the next frame."""
 
 Settle = Callable[[Queued, Execution | None], None]
 """Called once for each aging task, with None if its execution is given up."""
-
-_ROOMY = MAX_UNPAIRED * 7 // 8
-"""A full cache is cut back to this size, so that it is not full again at the next frame."""
 
 
 class Contest(Struct, gc=False):
     tasks: list[Queued]
     executions: list[tuple[Execution, int]]
     """Each with the source's age when it arrived."""
+    overtaken: bool = False
+    """Its first task has probably lost its execution, so equal numbers prove nothing."""
 
 
 class Pairing:
@@ -39,6 +41,8 @@ class Pairing:
         self.contests: dict[Key, Contest] = {}
         self.contested = 0
         """Records in contests."""
+        self.latest: dict[int, tuple[Task, int]] = {}
+        """By stream, the last task that was paired, and when it ended."""
 
     def __len__(self) -> int:
         return len(self.queued) + len(self.early) + self.contested
@@ -55,14 +59,23 @@ class Pairing:
 
     def add_execution(self, key: Key, execution: Execution, now_ns: int, settle: Settle) -> None:
         queued = self.queued.get(key)
-        if queued is not None and queued.task.time_ns <= execution.end_ns:
-            del self.queued[key]
-            settle(queued, execution)
-        elif queued is None and key not in self.early and key not in self.contests:
+        overtaken = False
+        if queued is not None:
+            task, latest = queued.task, self.latest.get(execution.stream)
+            if latest is not None and latest[0].time_ns > task.time_ns:
+                overtaken = latest[1] <= execution.begin_ns and latest[0].thread == task.thread
+            if task.time_ns <= execution.end_ns and not overtaken:
+                del self.queued[key]
+                self.latest[execution.stream] = (task, execution.end_ns)
+                settle(queued, execution)
+                return
+        elif key not in self.early and key not in self.contests:
             self.early[key] = (execution, now_ns)
-        else:
-            self._contest(key).executions.append((execution, now_ns))
-            self._pair_if_plain(key, settle)
+            return
+        contest = self._contest(key)
+        contest.overtaken |= overtaken
+        contest.executions.append((execution, now_ns))
+        self._pair_if_plain(key, settle)
 
     def take_executions(self, key: Key) -> list[Execution]:
         """Hand over the executions that came before a captured task's description."""
@@ -75,16 +88,14 @@ class Pairing:
         return [execution for execution, _ in executions]
 
     def overfull(self) -> bool:
-        return max(len(self.queued), len(self.early), self.contested) > MAX_UNPAIRED
+        return max(len(self.queued), len(self.early), self.contested, len(self.latest)) > MAX_UNPAIRED
 
     def expire(self, now_ns: int, settle: Settle, tally: JobTally) -> None:
         """Settle what has been contested long enough, and give up what is too old or too much."""
         before_ns, overfull = now_ns - MAX_AGE_NS, self.contested > MAX_UNPAIRED
         for key, contest in list(self.contests.items()):
             size = len(contest.tasks) + len(contest.executions)
-            tasks, executions = contest.tasks, contest.executions
-            if tasks and executions and (overfull or max(tasks[0].stamp_ns, executions[0][1]) <= now_ns - SETTLE_NS):
-                _settle_contest(contest, settle, tally)
+            _settle_contest(contest, now_ns if overfull else now_ns - SETTLE_NS, settle, tally)
             crowded = overfull and self.contested > _ROOMY
             for queued in contest.tasks:
                 if crowded or queued.stamp_ns < before_ns:
@@ -94,13 +105,14 @@ class Pairing:
             tally.drop("execution_without_task", len(contest.executions) - len(kept))
             contest.executions = kept
             self.contested -= size - len(contest.tasks) - len(kept)
-            if not contest.tasks and not kept:
-                del self.contests[key]
+            self._pair_if_plain(key, settle)
         for key in _oldest(self.queued, lambda queued: queued.stamp_ns < before_ns):
             settle(self.queued.pop(key), None)
         for key in _oldest(self.early, lambda entry: entry[1] < before_ns):
             del self.early[key]
             tally.drop("execution_without_task")
+        if len(self.latest) > MAX_THREADS:
+            self.latest.clear()
 
     def _contest(self, key: Key) -> Contest:
         """The key's contest, with room counted for one more record."""
@@ -113,14 +125,16 @@ class Pairing:
         return self.contests[key]
 
     def _pair_if_plain(self, key: Key, settle: Settle) -> None:
-        tasks, executions = self.contests[key].tasks, self.contests[key].executions
-        if len(tasks) != len(executions):
+        contest = self.contests[key]
+        tasks, executions = contest.tasks, contest.executions
+        if len(tasks) != len(executions) or (contest.overtaken and tasks):
             return
         if all(queued.task.time_ns <= entry[0].end_ns for queued, entry in zip(tasks, executions, strict=True)):
             del self.contests[key]
             self.contested -= 2 * len(tasks)
-            for queued, entry in zip(tasks, executions, strict=True):
-                settle(queued, entry[0])
+            for queued, (execution, _) in zip(tasks, executions, strict=True):
+                self.latest[execution.stream] = (queued.task, execution.end_ns)
+                settle(queued, execution)
 
 
 def _oldest(records: dict[Key, _T], expired: Callable[[_T], bool]) -> list[Key]:
@@ -133,24 +147,29 @@ def _oldest(records: dict[Key, _T], expired: Callable[[_T], bool]) -> list[Key]:
     return keys
 
 
-def _settle_contest(contest: Contest, settle: Settle, tally: JobTally) -> None:
-    tasks, executions = contest.tasks, contest.executions
+def _settle_contest(contest: Contest, by_ns: int, settle: Settle, tally: JobTally) -> None:
+    """Place the executions that had arrived by `by_ns`: their tasks are here by now, or lost."""
+    tasks = contest.tasks
+    if not tasks or tasks[0].stamp_ns > by_ns:
+        return
+    executions = [execution for execution, stamp_ns in contest.executions if stamp_ns <= by_ns]
+    if not executions:
+        return
     chosen: dict[int, Execution] = {}
     at = len(tasks) - 1
-    for execution, _ in reversed(executions):
+    for execution in reversed(executions):
         while at >= 0 and tasks[at].task.time_ns > execution.end_ns:
             at -= 1
         if at >= 0:
             chosen[at] = execution
             at -= 1
-    if not chosen:
+    if not chosen and contest.executions[-1][0].end_ns < tasks[0].task.time_ns:
         # No execution follows any task, so the device's clock is behind the host's and only the order is left.
-        chosen = {index: entry[0] for index, entry in enumerate(executions[: len(tasks)])}
-        contest.executions = executions[len(chosen) :]
-    else:
-        tally.drop("execution_without_task", len(executions) - len(chosen))
-        contest.executions = []
-    last = max(chosen)
-    contest.tasks = tasks[last + 1 :]
-    for index in range(last + 1):
+        del executions[len(tasks) :]
+        chosen = dict(enumerate(executions))
+    tally.drop("execution_without_task", len(executions) - len(chosen))
+    del contest.executions[: len(executions)]
+    placed = max(chosen, default=-1) + 1
+    contest.tasks, contest.overtaken = tasks[placed:], False
+    for index in range(placed):
         settle(tasks[index], chosen.get(index))

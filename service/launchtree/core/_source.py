@@ -37,14 +37,14 @@ class Source:
         self._trees = trees
 
     def consume(self, frame: Frame) -> None:
-        tally, host_ns = self.tally, None
+        tally, before_ns = self.tally, self.age_ns
+        self._advance(frame)
         counts = dict.fromkeys(KINDS, 0)
         for event in frame.events:
             counts[type(event)] += 1
             if type(event) is Execution:
                 self._add_execution(event)
             elif type(event) is Task:
-                host_ns = event.time_ns
                 self._add_task(event)
             elif type(event) is Launch:
                 self._add_launch(event)
@@ -53,7 +53,8 @@ class Source:
         for kind, count in counts.items():
             if count:
                 tally.events[KINDS[kind]] += count
-        self._advance(host_ns if frame.sent_ns is None else frame.sent_ns)
+        if self.age_ns // SECOND_NS > before_ns // SECOND_NS or self.pairing.overfull():
+            self._expire(threads=self.age_ns // _THREAD_SWEEP_NS > before_ns // _THREAD_SWEEP_NS)
 
     def close(self) -> None:
         """Bring out or count everything that is held. Counters stay, in case the source was only paused."""
@@ -159,16 +160,16 @@ class Source:
         if self._trees is not None:
             self._trees.append(published(self.header, tree, run, executions, span))
 
-    def _advance(self, clock_ns: int | None) -> None:
-        before_ns = self.age_ns
+    def _advance(self, frame: Frame) -> None:
+        clock_ns = frame.sent_ns
+        if clock_ns is None:
+            clock_ns = next((event.time_ns for event in reversed(frame.events) if type(event) is Task), None)
         if clock_ns is not None:
             step_ns = 0 if self.clock_ns is None else clock_ns - self.clock_ns
             # Threads report a little out of order; only a large step back is a clock that was set.
             if step_ns >= 0 or step_ns < -MAX_CLOCK_STEP_NS:
                 self.clock_ns = clock_ns
                 self.age_ns += min(max(step_ns, 0), MAX_CLOCK_STEP_NS)
-        if self.age_ns // SECOND_NS > before_ns // SECOND_NS or self.pairing.overfull():
-            self._expire(threads=self.age_ns // _THREAD_SWEEP_NS > before_ns // _THREAD_SWEEP_NS)
 
     def _expire(self, *, threads: bool) -> None:
         self.pairing.expire(self.age_ns, self._settle, self.tally)

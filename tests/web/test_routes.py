@@ -1,0 +1,44 @@
+import gzip
+
+import pytest
+
+from launchtree.wire._encoding import encode_compact, encode_readable
+from launchtree.wire._limits import MAX_FRAME_BYTES
+from tests.core.making import collective, frame, ran
+from tests.serving import Service
+
+EVENTS = [*collective(0, 1), ran(1, 10, 20)]
+
+
+@pytest.fixture(scope="module")
+def service():
+    with Service() as running:
+        yield running
+
+
+def test_frames_are_taken_in_either_encoding_whatever_the_content_type(service):
+    bodies = [
+        (encode_compact(frame(0, EVENTS, job="posted")), {}),
+        (encode_readable(frame(1, EVENTS, job="posted")), {"Content-Type": "application/x-www-form-urlencoded"}),
+        (gzip.compress(encode_readable(frame(2, EVENTS, job="posted"))), {"Content-Encoding": "gzip"}),
+    ]
+    assert [service.request("/v1/frames", *body)[0] for body in bodies] == [200] * 3
+    assert service.total("launchtree_trees_total", training_job="posted") == 3
+
+
+def test_a_bad_frame_is_refused_with_its_cause_and_counted(service):
+    status, cause = service.request("/v1/frames", b'{"version": 1, "job": "j"}')
+    assert (status, "rank" in cause) == (400, True)
+    assert service.total("launchtree_dropped_total", reason="bad_frame") == 1
+    assert service.status("/healthz") == 200
+
+
+def test_a_compressed_body_is_limited_by_its_size_when_unpacked(service):
+    body = gzip.compress(b" " * (MAX_FRAME_BYTES + 1))
+    assert service.request("/v1/frames", body, {"Content-Encoding": "gzip"})[0] == 413
+
+
+def test_a_jobs_name_stays_text_in_labels(service):
+    name = 'a"b\\c\nd{}<e>\x1b[31m 训练'
+    service.request("/v1/frames", encode_compact(frame(0, EVENTS, job=name)))
+    assert service.total("launchtree_trees_total", training_job=name) == 1
