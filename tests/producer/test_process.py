@@ -83,3 +83,11 @@ def test_workers_are_sources_only_if_they_publish_and_then_they_flush(run, recei
     """)
     assert "Traceback" not in done.stderr
     assert stories(receiver) == [(["global"], ["exit"]), (["parent"], ["exit"]), (["passed"], ["exit"])]
+
+
+def test_the_manuals_example_runs(run, receiver, request):
+    manual = (request.config.rootpath / "docs" / "producers.md").read_text()
+    example = manual.split("```python\n")[1].split("```")[0]
+    done = run(example.replace("http://127.0.0.1:9464", receiver.url))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (len(receiver.events), receiver.frames[-1].dropped) == (16, {})
