@@ -6,7 +6,7 @@ PORT ?= 9092
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint format schemas lock kafka broker
+.PHONY: setup demo test lint format docs schemas lock kafka broker
 
 setup: $(INSTALLED)
 
@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tests.docs.generated
 
 schemas: $(INSTALLED)
 	$(BIN)/python -m tests.wire.contract
