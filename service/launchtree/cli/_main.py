@@ -8,13 +8,15 @@ import click
 from launchtree.broker._topics import BrokerError
 from launchtree.cli._files import replay, report, trees
 from launchtree.cli._service import demo, serve, topics
+from launchtree.cli._simulate import simulate
 from launchtree.cli._terminal import warn
 from launchtree.importers._trace import InputError
 from launchtree.producer._sinks import DeliveryError
 
 
 @click.group(
-    commands=[demo, serve, replay, trees, report, topics], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[demo, serve, replay, simulate, trees, report, topics],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="launchtree")
 def launchtree() -> None:

@@ -1,0 +1,247 @@
+"""Works out when everything in a step happens, for all ranks.
+
+The ranks of a stage go through their program together, one instruction at a time, so a collective can be settled on
+the spot: it ends for all members when the last has arrived and the data has moved. Stages take turns, each running
+until it needs a send that its neighbour has not launched yet. None of that order depends on time, so the same step of
+the same seed draws the same noise whatever faults are planted.
+"""
+
+import random
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+
+from launchtree.simulation._faults import Fault
+from launchtree.simulation._plan import Plan, Planted
+from launchtree.simulation._program import BARRIER, Call, Instruction, Kernel, Tag
+from launchtree.simulation._ranks import START_NS, Rank, lane_key
+from launchtree.simulation._scenario import Scenario
+from launchtree.simulation._source import Lane
+from launchtree.wire._tags import GET_NEXT, MODEL_BEGIN, MODEL_END
+
+_HOST_SHARE = 0.25
+"""A healthy host needs this much of the device's time to launch a step."""
+_INPUT_SHARE = 0.006
+_LATENCY_NS = 30_000.0
+_BYTES_PER_NS = {"tensor": 130.0, "pipeline": 20.0, "data": 14.0, "expert": 14.0, "world": 14.0}
+
+
+_Arrival = tuple[Rank, Lane, int, float, float]
+"""A launched call: by whom, in which lane, as which task, when its input is ready, and how long a fault holds it."""
+
+
+class Cluster:
+    def __init__(self, plan: Plan, start: float = 0.0) -> None:
+        self._plan = plan
+        self._scenario = scenario = plan.scenario
+        self._jitter = scenario.jitter
+        self._rng = rng = random.Random(f"{scenario.seed}/devices")
+        self.ranks = [Rank(n, start, 1 + self._jitter * rng.uniform(-0.01, 0.01)) for n in range(scenario.ranks)]
+        width = scenario.ranks // scenario.pipeline
+        self._stages = [self.ranks[first : first + width] for first in range(0, scenario.ranks, width)]
+        for stage, program in zip(self._stages, plan.programs, strict=True):
+            for call in (BARRIER, *(call for call in program if isinstance(call, Call))):
+                key = lane_key(call.role, call.towards, call.op)
+                for rank in stage if key not in stage[0].lanes else ():
+                    members = scenario.members(call.role, rank.number)
+                    peer = rank.number + call.towards * width if call.towards else None
+                    group = group_id(scenario, call.role, members)
+                    rank.lanes[key] = Lane(group, len(members), 20 + 4 * len(rank.lanes), peer)
+        self._sent: dict[tuple[int, int], deque[list[_Arrival]]] = defaultdict(deque)
+        self._gathered: list[_Arrival] = []
+        self._active: list[Planted] = []
+        self._warm = False
+
+    def set_up(self) -> None:
+        """Processes take different times to start, and meet in a barrier."""
+        for rank in self.ranks:
+            rank.phase("setup")
+            rank.host += self._plan.unit_ns * self._rng.uniform(0.2, 0.8)
+        self._barrier()
+
+    def checkpoint(self, seconds: float, declared_by_all: bool) -> None:
+        for rank in self.ranks if declared_by_all else self.ranks[:1]:
+            rank.phase("checkpoint")
+        self.ranks[0].host += seconds * 1e9
+        self._barrier()
+
+    def step(self, step: int) -> None:
+        self._rng = random.Random(f"{self._scenario.seed}/step/{step}")
+        self._active = [planted for planted in self._plan.planted if step in planted.steps]
+        running = [self._run_stage(stage, step) for stage in range(len(self._stages))]
+        while running:
+            running = [stage for stage in running if next(stage, False)]
+        for rank in self.ranks:
+            rank.host = rank.idle()
+            rank.tag(step, MODEL_END)
+        self._warm = True
+
+    def _barrier(self) -> None:
+        self._active = []
+        self._settle(BARRIER, self._launch(BARRIER, self.ranks, ()))
+        for rank in self.ranks:
+            rank.host = rank.idle()
+            rank.phase(None)
+
+    def _run_stage(self, stage: int, step: int) -> Iterator[bool]:
+        """Yields whenever it needs another stage to go on first."""
+        ranks, program = self._stages[stage], self._plan.programs[stage]
+        mine = [planted for planted in self._active if self._scenario.stage_of(planted.fault.rank) == stage]
+        pauses = self._begin_step(ranks, program, mine, step)
+        for position, instruction in enumerate(program):
+            for rank, pause in pauses.get(position, ()):
+                rank.host += pause
+            if isinstance(instruction, Kernel):
+                self._compute(instruction, ranks)
+            elif isinstance(instruction, Call):
+                here = [planted.fault for planted in mine if planted.position == position]
+                yield from self._communicate(instruction, stage, here)
+            elif isinstance(instruction, Tag):
+                for rank in ranks:
+                    rank.tag(step, instruction.value)
+            else:
+                for rank in ranks:
+                    rank.compute = max(rank.compute, rank.awaited)
+
+    def _begin_step(
+        self, ranks: list[Rank], program: list[Instruction], mine: list[Planted], step: int
+    ) -> dict[int, list[tuple[Rank, float]]]:
+        """Fetch the input and set the step's speeds. Returns the hosts' pauses, by the instruction that they delay."""
+        rng, jitter, unit = self._rng, self._jitter, self._plan.unit_ns
+        launches = sum(isinstance(instruction, Kernel | Call) for instruction in program)
+        hiccups = jitter * min(0.01, 0.3 / len(self.ranks))
+        stall = sum(planted.fault.seconds * 1e9 for planted in self._active if planted.fault.kind == "stall")
+        pauses: dict[int, list[tuple[Rank, float]]] = defaultdict(list)
+        for rank in ranks:
+            rank.host_gap = unit * _HOST_SHARE / launches * (1 + jitter * rng.uniform(-0.15, 0.15))
+            rank.device_factor = rank.speed * (1 + jitter * rng.gauss(0, 0.007))
+            rank.network_factor = 1.0
+            fetch = unit * _INPUT_SHARE * rng.lognormvariate(0, 0.3 * jitter)
+            if rng.random() < hiccups:  # garbage collection
+                pauses[rng.randrange(len(program))].append((rank, unit * rng.uniform(0.1, 0.6)))
+            if rng.random() < hiccups / 2:  # a batch that was not ready
+                fetch += unit * rng.uniform(0.05, 0.4)
+            if not self._warm:  # allocation and tuning
+                pauses[1].append((rank, unit * jitter * rng.uniform(0.1, 0.25)))
+            for planted in mine:
+                fault = planted.fault
+                if fault.rank != rank.number:
+                    continue
+                if fault.kind == "input":
+                    fetch += unit * planted.strength
+                elif fault.kind == "device":
+                    rank.device_factor *= 1 + planted.strength
+                elif fault.kind == "network":
+                    rank.network_factor *= 1 + planted.strength
+                elif fault.kind == "host" and fault.at == "launches":
+                    rank.host_gap += unit * planted.strength / launches
+                elif fault.kind == "host":
+                    pauses[planted.position].append((rank, unit * planted.strength))
+            rank.host += stall
+            rank.tag(step, MODEL_BEGIN)
+            rank.tag(step, GET_NEXT)
+            rank.host += fetch
+            rank.tag(step, GET_NEXT + 1)
+        return pauses
+
+    def _compute(self, kernel: Kernel, ranks: list[Rank]) -> None:
+        draw, jitter, work = self._rng.random, self._jitter, kernel.work * self._plan.unit_ns
+        for rank in ranks:
+            called, queued = rank.launch(1 + 0.3 * jitter * (draw() - 0.5))
+            begin = max(queued + START_NS, rank.compute)
+            factor = rank.device_factor * (1 + 0.04 * jitter * (draw() - draw()))
+            rank.compute = begin + work * factor * (rank.tokens if kernel.uneven else 1)
+            rank.queue.append(begin)
+            if rank.source:
+                rank.source.kernel(kernel, called, queued, begin, rank.compute)
+
+    def _communicate(self, call: Call, stage: int, faults: Sequence[Fault]) -> Iterator[bool]:
+        arrivals = self._launch(call, self._stages[stage], faults)
+        if call.op == "send":
+            self._sent[stage, call.towards].append(arrivals)
+        elif call.op == "recv":
+            sent = self._sent[stage + call.towards, -call.towards]
+            while not sent:
+                yield True
+            for pair in zip(sent.popleft(), arrivals, strict=True):
+                self._settle(call, pair)
+        elif call.role == "world":
+            self._gathered += arrivals
+            if len(self._gathered) == len(self.ranks):
+                self._settle(call, self._gathered)
+                self._gathered = []
+            while self._gathered:
+                yield True
+        else:
+            groups: dict[str, list[_Arrival]] = defaultdict(list)
+            for arrival in arrivals:
+                groups[arrival[1].group].append(arrival)
+            for members in groups.values():
+                self._settle(call, members)
+
+    def _launch(self, call: Call, ranks: list[Rank], faults: Sequence[Fault]) -> list[_Arrival]:
+        draw, jitter, key = self._rng.random, self._jitter, lane_key(call.role, call.towards, call.op)
+        size = int(call.work * self._plan.unit_ns * _BYTES_PER_NS[call.role]) // 4096 * 4096 or 4
+        arrivals = []
+        for rank in ranks:
+            op, sent, dtype, held = call.op, size, call.dtype, 0.0
+            if op == "all_to_all":
+                rank.tokens = 1 + 0.3 * (draw() - draw())
+                sent = int(size * rank.tokens) // 2 * 2
+            for fault in faults:
+                if fault.rank != rank.number:
+                    continue
+                if fault.kind in ("hang", "silent"):
+                    _stop(rank, fault)
+                elif fault.kind == "mismatch":
+                    op, sent, dtype = _mistaken(fault.field, op, sent, dtype)
+                if fault.kind in ("transfer", "mismatch"):
+                    held += fault.seconds * 1e9
+            called, queued = rank.launch(1 + 0.3 * jitter * (draw() - 0.5))
+            lane = rank.lanes[key]
+            ready = max(queued + START_NS, rank.compute)
+            rank.queue.append(ready)
+            task = rank.source.call(lane, op, sent, dtype, call.backward, called, queued) if rank.source else 0
+            arrivals.append((rank, lane, task, ready, held))
+        return arrivals
+
+    def _settle(self, call: Call, arrivals: Sequence[_Arrival]) -> None:
+        """Each member's kernel begins when it can, and spins until the last is there and the data has moved."""
+        rng, jitter = self._rng, self._jitter
+        transfer = call.work * self._plan.unit_ns + _LATENCY_NS * arrivals[0][1].size.bit_length()
+        transfer *= rng.lognormvariate(0, 0.03 * jitter) * max(arrival[0].network_factor for arrival in arrivals)
+        if rng.random() < 0.005 * jitter:  # a moment of congestion
+            transfer *= rng.uniform(1.3, 2.5)
+        if call.op == "all_to_all":
+            transfer *= max(arrival[0].tokens for arrival in arrivals)
+        done = max(max(ready, lane.free) + held for _, lane, _, ready, held in arrivals) + transfer
+        for rank, lane, task, ready, _ in arrivals:
+            begin, end = max(ready, lane.free), done + 4000 * jitter * rng.random()
+            lane.free = end
+            if call.awaited and not (call.towards and rank is arrivals[0][0]):  # a sender does not wait
+                rank.awaited = max(rank.awaited, end)
+            if rank.source:
+                rank.source.finish(lane, task, begin, end)
+
+
+def group_id(scenario: Scenario, role: str, members: range) -> str:
+    """Without roles the id is a bare number, like PyTorch's, and tells nothing of what the group is for."""
+    if scenario.roles:
+        return "world" if role == "world" else f"{role}-{members[0]}"
+    return str(members[0] * len(_BYTES_PER_NS) + list(_BYTES_PER_NS).index(role))
+
+
+def _stop(rank: Rank, fault: Fault) -> None:
+    if fault.kind == "silent":
+        # The last thing that it does is to wait for its compute stream.
+        rank.host = max(rank.host, rank.compute)
+        if rank.source:
+            rank.source.silence(rank.host, rank.host + fault.seconds * 1e9)
+    rank.host += fault.seconds * 1e9
+
+
+def _mistaken(field: str, op: str, size: int, dtype: str) -> tuple[str, int, str]:
+    if field == "op":
+        return "all_gather" if op == "all_reduce" else "all_reduce", size, dtype
+    if field == "dtype":
+        return op, size, "Half" if dtype == "BFloat16" else "Int"
+    return op, size + max(size // 32 * 4, 4), dtype

@@ -1,0 +1,80 @@
+"""What can be planted in a simulated job, and how it is spelled on the command line."""
+
+from dataclasses import dataclass
+from typing import Any
+
+SLOWDOWNS = ("input", "host", "device", "network")
+"""These cost time in each step of a range."""
+STOPPAGES = ("hang", "silent", "transfer", "stall", "mismatch")
+"""These happen once, and hold the job for a while or for ever."""
+
+_KEYS: dict[str, type] = {"start": int, "end": int, "size": float, "at": str, "seconds": float, "field": str}
+
+
+class ScenarioError(ValueError):
+    """The user's fault: no such job can be simulated."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    rank: int = 0
+    start: int | None = None
+    """The first step, from 0. By default a straggler's is 0, and all else starts half-way."""
+    end: int | None = None
+    """The first step after a slowdown."""
+    size: float = 0.3
+    """What a slowdown is meant to cost, as a share of a healthy step."""
+    at: str = "backward"
+    """Where a slow host loses its time: in one pause before `forward` or `backward`, or over all `launches`."""
+    seconds: float = float("inf")
+    """How long a stoppage lasts. A mismatch of 0 seconds completes."""
+    field: str = "bytes"
+    """What a mismatch gets wrong."""
+
+    def __post_init__(self) -> None:
+        rules = {
+            f"a fault is one of {', '.join(SLOWDOWNS + STOPPAGES)}": self.kind in SLOWDOWNS + STOPPAGES,
+            "start is a step, counted from 0": self.start is None or self.start >= 0,
+            "size is a share of the step, above 0 and up to 100": 0 < self.size <= 100,
+            "at is forward, backward or launches": self.at in ("forward", "backward", "launches"),
+            "seconds is from 0 to 1,000,000, or inf": 0 <= self.seconds <= 1e6 or self.seconds == float("inf"),
+            "field is bytes, op or dtype": self.field in ("bytes", "op", "dtype"),
+        }
+        check(rules)
+
+    def steps(self, total: int) -> range:
+        """The steps in which it acts, in a job of this many."""
+        start = self.start
+        if start is None:
+            start = 0 if self.kind in ("input", "host", "device") else total // 2
+        if self.kind in STOPPAGES:
+            return range(start, min(start + 1, total))
+        return range(start, total if self.end is None else min(self.end, total))
+
+
+def check(rules: dict[str, bool]) -> None:
+    for rule, kept in rules.items():
+        if not kept:
+            raise ScenarioError(rule)
+
+
+def parse_fault(text: str) -> Fault:
+    """Read `KIND:RANK[:key=value,...]`."""
+    kind, _, rest = text.partition(":")
+    rank, _, settings = rest.partition(":")
+    Fault(kind)
+    if not rank.isdecimal() and (rest or kind != "stall"):
+        raise ScenarioError("a fault is KIND:RANK[:key=value,...]")
+    keys = ["start", *(["end", "size"] if kind in SLOWDOWNS else ["seconds"])]
+    keys += {"host": ["at"], "mismatch": ["field"]}.get(kind, [])
+    values: dict[str, Any] = {}
+    for setting in filter(None, settings.split(",")):
+        key, _, value = setting.partition("=")
+        if key not in keys:
+            raise ScenarioError(f"{kind} takes {', '.join(keys)}, and not {key!r}")
+        try:
+            values[key] = _KEYS[key](value)
+        except ValueError:
+            raise ScenarioError(f"{key} cannot be {value!r}") from None
+    return Fault(kind, int(rank or 0), **values)

@@ -1,0 +1,64 @@
+"""A rank's host and device as two timelines.
+
+The host launches work and goes on, until the launch queue is full or the step ends. The device starts a task once it
+has been launched and its stream is free. Times are true nanoseconds, and infinity means never: a hang then spreads to
+exactly what depends on it, by the same `max` that spreads lateness.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from launchtree.simulation._source import Lane, Source
+
+QUEUE_DEPTH = 16
+"""Launches that may wait for the device. Real queues hold about a thousand kernels, each far less than a layer."""
+LAUNCH_NS = 12_000.0
+START_NS = 5_000.0
+"""From a launch to its start on an idle device."""
+
+LaneKey = tuple[str, int, str]
+
+
+@dataclass(slots=True)
+class Rank:
+    number: int
+    host: float
+    speed: float
+    """Devices of one model differ a little, for good."""
+    source: Source | None = None
+    lanes: dict[LaneKey, Lane] = field(default_factory=dict)
+    compute: float = 0.0
+    """When the compute stream has run all that was launched."""
+    awaited: float = 0.0
+    queue: deque[float] = field(default_factory=lambda: deque([0.0] * QUEUE_DEPTH, QUEUE_DEPTH))
+    """When the latest launches start on the device."""
+
+    # These hold for one step.
+    host_gap: float = 0.0
+    device_factor: float = 1.0
+    network_factor: float = 1.0
+    tokens: float = 1.0
+
+    def launch(self, noise: float) -> tuple[float, float]:
+        """The host prepares its next launch and makes it. Returns when the call began and when it returned."""
+        called = self.host + self.host_gap * noise
+        self.host = max(called, self.queue[0]) + LAUNCH_NS
+        return called, self.host
+
+    def idle(self) -> float:
+        """When the host and all streams have nothing left to do."""
+        return max(self.host, self.compute, *(lane.free for lane in self.lanes.values()))
+
+    def tag(self, step: int, value: int) -> None:
+        """Tags are tasks on the compute stream, so they carry the time at which the device reached them."""
+        self.compute = max(self.compute, self.host) + 1000
+        if self.source:
+            self.source.tag(self.compute, step, value)
+
+    def phase(self, name: str | None) -> None:
+        if self.source:
+            self.source.phase(self.host, name)
+
+
+def lane_key(role: str, towards: int, op: str) -> LaneKey:
+    return role, towards, op if towards else ""

@@ -1,0 +1,181 @@
+"""One simulated process as its publisher sees it.
+
+The cluster works out a whole step ahead and notes here what will happen when. Frames are then cut from those notes
+in order of time, so a frame tells only of the past. Times come in as true nanoseconds since the job began, where
+infinity means never, and go out on the node's own clock.
+"""
+
+import random
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import inf
+from operator import itemgetter
+
+from msgspec.structs import replace
+
+from launchtree.simulation._program import Kernel
+from launchtree.wire._events import Communication, Event, Execution, Launch, Membership, OpInfo, StepTag, Task
+from launchtree.wire._frames import Frame, Progress
+
+COMPUTE_STREAM = 7
+FRAME_EVENTS = 1000
+_ANNOUNCE_NS = 30e9
+_AUTOGRAD_THREAD = 41
+
+
+@dataclass(slots=True)
+class Lane:
+    """A rank's calls in one group, or to or from one peer. They share a stream, and finish in order."""
+
+    group: str
+    size: int
+    stream: int
+    peer: int | None = None
+    calls: int = 0
+    free: float = 0.0
+    """When its stream has run all that was launched."""
+    unfinished: deque[Progress] = field(default_factory=deque)
+    shown: Progress | None = None
+
+
+@dataclass(slots=True)
+class _Phase:
+    name: str | None
+
+
+@dataclass(slots=True)
+class _Silence:
+    until: float
+
+
+_Change = tuple[Lane, Progress | None] | _Phase | _Silence | None
+"""A lane's call is entered or, with None, its oldest finishes; or the process changes its state."""
+
+
+class Source:
+    def __init__(
+        self, header: Frame, groups: list[Membership], zero_ns: int, first_due: float, interval: float
+    ) -> None:
+        self.latest = 0.0
+        """When the last thing noted happens."""
+        self._header = header
+        self._groups = groups
+        self._zero = zero_ns
+        self._interval = interval
+        self._thread = header.pid or 0
+        self._device = int(header.device or 0)
+        self._tasks = 0
+        self._notes: list[tuple[float, tuple[Event, ...], _Change]] = []
+        self._batch: list[Event] = []
+        self._lanes: list[Lane] = []
+        self._phase: str | None = None
+        self._due = first_due
+        self._announce = 0.0
+        self._seq = 0
+
+    def tag(self, time: float, step: int, value: int) -> None:
+        if time < inf:
+            self._notes.append((time, (StepTag(0, step + 1, value, COMPUTE_STREAM, self._zero + int(time)),), None))
+
+    def phase(self, time: float, name: str | None) -> None:
+        self._notes.append((time, (), _Phase(name)))
+
+    def silence(self, time: float, until: float) -> None:
+        self._notes.append((time, (), _Silence(until)))
+
+    def kernel(self, kernel: Kernel, called: float, queued: float, begin: float, end: float) -> None:
+        if queued == inf:
+            return
+        self._tasks = task = self._tasks + 1
+        zero, device, thread = self._zero, self._device, self._thread + _AUTOGRAD_THREAD * kernel.backward
+        now = zero + int(queued)
+        launch = Launch(thread, zero + int(called), now, kernel.name)
+        self._notes.append((queued, (Task(thread, now - 1, device, COMPUTE_STREAM, task), launch), None))
+        if end < inf:
+            ran = Execution(device, COMPUTE_STREAM, task, zero + int(begin), zero + int(end))
+            self._notes.append((end, (ran,), None))
+
+    def call(self, lane: Lane, op: str, size: int, dtype: str, backward: bool, called: float, queued: float) -> int:
+        """Note the launch of a lane's next call, and return its task."""
+        if called == inf:
+            return 0
+        self._tasks = task = self._tasks + 1
+        began, seq, uneven = self._zero + int(called), lane.calls, op == "all_to_all"
+        lane.calls += 1
+        entered = Progress(lane.group, seq, None, began, op, lane.size, size, dtype, uneven, lane.peer)
+        self._notes.append((called, (), (lane, entered)))
+        if queued < inf:
+            thread, now = self._thread + _AUTOGRAD_THREAD * backward, self._zero + int(queued)
+            events = (
+                OpInfo(thread, began, op, lane.group, lane.size, seq, size, dtype, uneven, lane.peer),
+                Task(thread, now - 2, self._device, lane.stream, task),
+                Communication(thread, (began + now) // 2, now - 1, "nccl:" + op),
+                Launch(thread, began, now, "c10d::" + op),
+            )
+            self._notes.append((queued, events, None))
+        return task
+
+    def finish(self, lane: Lane, task: int, begin: float, end: float) -> None:
+        if end < inf:
+            ran = Execution(self._device, lane.stream, task, self._zero + int(begin), self._zero + int(end))
+            self._notes.append((end, (ran,), (lane, None)))
+
+    def frames(self, horizon: float, rng: random.Random) -> Iterator[tuple[float, Frame]]:
+        """The frames sent before a time, which no later note may precede."""
+        notes = sorted(self._notes, key=itemgetter(0))
+        self._notes = [note for note in notes if horizon <= note[0] < inf]
+        for time, events, change in notes:
+            if time >= horizon:
+                break
+            while self._due < time:
+                yield self._cut(self._due, rng)
+            self.latest = time
+            self._batch += events
+            if change is not None:
+                self._apply(change)
+            if len(self._batch) >= FRAME_EVENTS and self._due <= time + self._interval * 1.1:
+                yield self._cut(time, rng)
+        while self._due < horizon:
+            yield self._cut(self._due, rng)
+
+    def last_note(self) -> float:
+        return max((note[0] for note in self._notes if note[0] < inf), default=self.latest)
+
+    def close(self, time: float, ended: str | None, rng: random.Random) -> Iterator[tuple[float, Frame]]:
+        """All frames up to the process's end. Without a reason, there is no last frame."""
+        yield from self.frames(time, rng)
+        if ended and self._due < inf:
+            yield time, replace(self._cut(time, rng)[1], ended=ended)
+
+    def _apply(self, change: _Change) -> None:
+        if isinstance(change, tuple):
+            lane, entered = change
+            if entered is None:
+                lane.unfinished.popleft()
+                return
+            if lane.shown is None:
+                self._lanes.append(lane)
+            lane.shown = entered
+            lane.unfinished.append(entered)
+        elif isinstance(change, _Phase):
+            self._phase = change.name
+        elif change is not None:
+            self._due = max(self._due, change.until)
+
+    def _cut(self, time: float, rng: random.Random) -> tuple[float, Frame]:
+        events, self._batch = self._batch, []
+        if time >= self._announce:
+            events[:0] = self._groups
+            self._announce = time + _ANNOUNCE_NS
+        progress = []
+        for lane in self._lanes:
+            assert lane.shown is not None
+            finished = lane.shown.entered - len(lane.unfinished)
+            since = lane.unfinished[0].since_ns if lane.unfinished else None
+            progress.append(replace(lane.shown, finished=finished if finished >= 0 else None, since_ns=since))
+        sent = self._zero + int(time)
+        frame = replace(self._header, seq=self._seq, events=events, sent_ns=sent, phase=self._phase, progress=progress)
+        self._seq += 1
+        self._due = time + self._interval * (1 + 0.02 * rng.random())
+        return time, frame
