@@ -50,8 +50,21 @@ def test_one_wild_timestamp_expires_nothing():
     assert spans(run_frames(frames)[1]) == [(8, 9)]
 
 
+def kernel(at, task):
+    return Task(7, at, 0, 3, task), Launch(7, at, at, "k"), ran(task, at, at + 1)
+
+
+@pytest.mark.parametrize(("apart", "dropped"), [(1000, {}), (10**5, {"truncated_communication": 1})])
+def test_a_communication_around_many_compute_launches_is_whole_or_counted(apart, dropped):
+    events = [event for n in range(300) for event in kernel(n * apart, n)]
+    engine, (tree,) = run_frames(
+        [frame(0, [*events, Communication(7, 0, 300 * apart), Launch(7, 0, 300 * apart, "l")])]
+    )
+    assert (len(tree.communications[0].tasks) == 300, engine.report().dropped) == (not dropped, dropped)
+
+
 def test_compute_leaves_only_a_short_tail_and_no_drops():
-    events = [e for n in range(5000) for e in (Task(7, n, 0, 3, n), Launch(7, n, n, "k"), ran(n, n, n + 1))]
+    events = [e for n in range(5000) for e in kernel(n * 10**5, n)]
     engine = consume(frame(0, events))
     assert engine.stage1.cache_sizes()["unclaimed"] <= 2 * limits.COMPUTE_TAIL
     engine.stage1.close_all(0)
@@ -62,7 +75,7 @@ def test_caches_are_bounded_in_size_while_the_clock_stands_still():
     count = limits.MAX_UNPAIRED + 1000
     engine = consume(frame(0, [Task(7, 0, 0, 3, n) for n in range(count)]), frame(1, [ran(0, 0, 0, stream=9)] * count))
     sizes = engine.stage1.cache_sizes()
-    assert sizes["unclaimed"] <= limits.MAX_UNCLAIMED * 1.3
+    assert sizes["unclaimed"] <= limits.MAX_UNCLAIMED * 1.5
     assert sizes["unpaired"] <= limits.MAX_UNPAIRED
     engine.stage1.close_all(0)
     assert engine.report().dropped == dict.fromkeys(

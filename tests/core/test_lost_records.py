@@ -76,3 +76,12 @@ def test_a_graph_announced_again_is_the_same_graph_and_a_new_capture_is_another(
     engine, trees = run_frames(frames_of(events))
     assert [(tree.launch_id % 2**32, tree.run) for tree in trees] == [(0, 1), (0, 2), (1, 1)]
     assert engine.report().dropped == {}
+
+
+@pytest.mark.parametrize("lost", range(4))
+def test_announcing_a_graph_again_repairs_a_description_that_lost_a_record(lost):
+    graph = collective(0, 1, 2, aging=False)
+    replays = [ran(task, 100 * run + task, 100 * run + task + 1, run=run) for run in (1, 2) for task in (1, 2)]
+    trees = run_frames(frames_of([*graph[:lost], *graph[lost + 1 :], *graph, *replays]))[1]
+    assert spans(trees) == [(101, 103), (201, 203)]
+    assert [task.task for task in trees[0].communications[0].tasks] == [1, 2]

@@ -43,9 +43,12 @@ class Topic:
 # The service writes to the events topic to close dead sources.
 EVENTS = Topic("events", _DAY_MS // 4, ("Read", "Write"))
 TREES = Topic("trees", _DAY_MS, ("Write",))
-TOPICS = (EVENTS, TREES)
+PROGRESS = Topic("progress", _DAY_MS // 4, ("Read", "Write"))
+FINDINGS = Topic("findings", 30 * _DAY_MS, ("Read", "Write"))
+TOPICS = (EVENTS, TREES, PROGRESS, FINDINGS)
 STAGE1_GROUP = "stage1"
-GROUPS = (STAGE1_GROUP,)
+STAGE2_GROUP = "stage2"
+GROUPS = (STAGE1_GROUP, STAGE2_GROUP)
 
 
 @asynccontextmanager

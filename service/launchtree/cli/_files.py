@@ -1,8 +1,7 @@
-"""The commands that read files: trees, report and replay."""
+"""The commands that pass files on: trees and replay."""
 
 import sys
 import uuid
-from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,10 +9,7 @@ import click
 import msgspec
 
 from launchtree.cli import _options as options
-from launchtree.cli._options import option
-from launchtree.cli._tables import print_report
 from launchtree.cli._terminal import read_with_progress, warn
-from launchtree.core._report import Report
 from launchtree.importers._trace import InputError
 from launchtree.producer._replay import send_frames
 from launchtree.stream._embedded import Embedded
@@ -32,30 +28,6 @@ def trees(paths: tuple[Path, ...], job: str | None) -> None:
     for tree in Embedded(trees=True).run_to_end(read_with_progress(paths, job)):
         sys.stdout.buffer.write(msgspec.json.encode(tree) + b"\n")
     sys.stdout.flush()
-
-
-@click.command()
-@options.paths
-@options.job
-@option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
-def report(paths: tuple[Path, ...], job: str | None, as_json: bool) -> None:
-    """Print the analysis of traces or frames."""
-    engine = Embedded()
-    try:
-        deque(engine.run_to_end(read_with_progress(paths, job)), maxlen=0)
-    except InputError:
-        if engine.tallies.jobs:  # one bad file loses nothing else
-            _show(engine.report(), as_json)
-        raise
-    _show(engine.report(), as_json)
-
-
-def _show(analysis: Report, as_json: bool) -> None:
-    if as_json:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(analysis)) + b"\n")
-        sys.stdout.flush()
-    else:
-        print_report(analysis)
 
 
 @click.command()

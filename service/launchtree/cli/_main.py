@@ -6,7 +6,8 @@ import sys
 import click
 
 from launchtree.broker._topics import BrokerError
-from launchtree.cli._files import replay, report, trees
+from launchtree.cli._files import replay, trees
+from launchtree.cli._report import report
 from launchtree.cli._service import demo, serve, topics
 from launchtree.cli._simulate import simulate
 from launchtree.cli._terminal import warn
@@ -25,9 +26,10 @@ def launchtree() -> None:
 
 def main() -> None:
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+    logging.getLogger("launchtree.stream").addHandler(logging.NullHandler())
     try:
         sys.exit(launchtree.main(sys.argv[1:] or ["--help"], prog_name="launchtree", standalone_mode=False))
-    except (InputError, BrokerError, DeliveryError) as error:
+    except (InputError, BrokerError, DeliveryError, OSError) as error:
         warn(f"launchtree: {error}")
         sys.exit(1)
     except click.ClickException as error:

@@ -1,6 +1,8 @@
 """Flags that several commands share. Each flag also has a LAUNCHTREE_* variable."""
 
 from collections.abc import Callable
+from dataclasses import fields
+from math import isnan
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,10 +10,19 @@ import click
 from click.core import ParameterSource
 
 from launchtree.broker._connection import DEFAULT_PREFIX, Connection
+from launchtree.core._thresholds import Thresholds
 from launchtree.wire._limits import MAX_TEXT
 
 F = TypeVar("F", bound=Callable[..., Any])
-SECONDS = click.FloatRange(0, 10**7, min_open=True)
+
+
+class _Number(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail("nan is not a number", param, ctx) if isnan(number) else number
+
+
+SECONDS = _Number(0, 10**7, min_open=True)
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
@@ -26,6 +37,13 @@ def _address(context: click.Context, parameter: click.Parameter, value: str) -> 
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
+def _brokers(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    for broker in value.split(",") if value else ():
+        if ":" in broker and not broker.endswith("]"):
+            _address(context, parameter, broker.strip())
+    return value
+
+
 def _job_name(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     if value is not None and not (0 < len(value) <= MAX_TEXT and value.encode(errors="replace").decode() == value):
         raise click.BadParameter(f"a job's name is 1 to {MAX_TEXT} characters of text")
@@ -34,12 +52,33 @@ def _job_name(context: click.Context, parameter: click.Parameter, value: str | N
 
 paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
 job = option("--job", callback=_job_name, help="The job's name. By default, the folder's or the file's.")
-brokers = option("--brokers", metavar="HOST:PORT,...", help="Kafka's bootstrap servers.")
+brokers = option("--brokers", metavar="HOST:PORT,...", callback=_brokers, help="Kafka's bootstrap servers.")
 prefix = option("--prefix", default=DEFAULT_PREFIX, help="Names all topics and consumer groups.")
 url = option("--url", metavar="URL", help="The base URL of a service that runs without Kafka.")
 listen = option(
     "--listen", metavar="HOST:PORT", default="127.0.0.1:9464", callback=_address, help="Where to serve HTTP."
 )
+
+
+def thresholds(command: F) -> F:
+    for name, kind, text in [
+        ("slow_network_factor", _Number(1, 1000), "Transfers this many times slower than before are a slow network."),
+        ("straggler_steps", click.IntRange(2, 60), "In how many recent steps a straggler must have been late."),
+        ("straggler_share", _Number(0, 1, min_open=True), "The share of the time that a straggler must cost."),
+        ("phase_seconds", SECONDS, "The hang threshold while a rank is in a declared phase."),
+        ("critical_seconds", SECONDS, "Lost time after which a hang or a heavy straggler is critical."),
+        ("hang_seconds", SECONDS, "A job that stands still for this long has a hang."),
+    ]:
+        command = option(f"--{name.replace('_', '-')}", type=kind, default=getattr(Thresholds, name), help=text)(
+            command
+        )
+    return command
+
+
+def take_thresholds(flags: dict[str, Any], **more: Any) -> Thresholds:
+    return Thresholds(
+        **{field.name: flags.pop(field.name) for field in fields(Thresholds) if field.name in flags}, **more
+    )
 
 
 def one_of(**values: Any) -> str:

@@ -44,6 +44,13 @@ _partitions = option(
     help="Stop exporting a job this long after the last that was heard of it.",
 )
 @option(
+    "--max-rank-series",
+    type=click.IntRange(0),
+    default=Settings.max_rank_series,
+    help="A larger job exports only this many ranks, the worst.",
+)
+@options.thresholds
+@option(
     "--connect-seconds", type=SECONDS, default=Settings.connect_seconds, help="How long to wait for Kafka at start."
 )
 @option(
@@ -58,7 +65,8 @@ def serve(brokers: str | None, prefix: str, listen: tuple[str, int], log_level: 
     from launchtree.stream._kafka import Replica
 
     start_logging(log_level)
-    settings = Settings(**chosen)
+    thresholds = options.take_thresholds(chosen)
+    settings = Settings(thresholds=thresholds, **chosen)
     engine = Replica(options.connection(brokers, prefix), settings) if brokers else Embedded(settings)
     way_in = f"Kafka at {brokers}" if brokers else "POST /v1/frames"
     run_service(engine, listen, lambda url: _log.info("serving %s, with frames from %s", url, way_in))
@@ -71,14 +79,14 @@ def demo(listen: tuple[str, int]) -> None:
     """Analyse a bundled NCCL recording, and keep serving the result."""
     from launchtree.cli._serving import run_service
 
-    start_logging("warning")
     engine = Embedded(Settings(series_expiry_seconds=10**7))
     deque(engine.run_to_end(read_paths([_DEMO_TRACES], job="demo"), time.time_ns()), maxlen=0)
+    start_logging("warning")
 
     def listening(url: str) -> None:
-        click.echo("A real recording: PyTorch DDP over NCCL, 4 ranks, 8 steps.\n")
+        click.echo("A real recording: PyTorch DDP over NCCL, 4 ranks, 8 steps, one rank slowed on purpose.\n")
         print_report(engine.report())
-        click.echo(f"Serving {url} until Ctrl-C. Metrics are at {url}/metrics")
+        click.echo(f"Serving {url} until Ctrl-C. See {url}/v1/findings and {url}/metrics")
         click.echo(f"Add traces of your own with: launchtree replay PATH --url {url}")
 
     run_service(engine, listen, listening)

@@ -1,6 +1,7 @@
 """A report as tables for a person."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime, timezone
 
 from rich import box
 from rich.console import Console
@@ -11,11 +12,14 @@ from launchtree.cli._terminal import printable
 from launchtree.core._report import Report
 from launchtree.core._words import duration, rank_list, size
 
+_MOST_RANKS = 16
+
 
 def print_report(report: Report) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 160
+    _print_findings(console, report)
     _table(
         console,
         "Jobs",
@@ -23,22 +27,56 @@ def print_report(report: Report) -> None:
         ((row.job, rank_list(row.ranks), f"{row.events:,}", f"{row.trees:,}") for row in report.jobs),
     )
     for job in report.jobs:
-        _table(
-            console,
-            f"Collectives of {job.job}, summed over ranks",
-            ("op", ">count", ">bytes", ">host launch", ">queue delay", ">device"),
-            (
-                (
-                    row.op,
-                    f"{row.count:,}",
-                    size(row.bytes),
-                    *map(_time, (row.launch_ns, row.queue_delay_ns, row.device_ns)),
-                )
-                for row in report.collectives
-                if row.job == job.job
-            ),
-        )
+        _print_job(console, report, job.job)
     _table(console, "Dropped", ("reason", ">count"), ((reason, f"{n:,}") for reason, n in report.dropped.items()))
+
+
+def _print_findings(console: Console, report: Report) -> None:
+    console.print("Findings" if report.findings else "No findings", style="bold")
+    for finding in report.findings:
+        title = f"{finding.kind} ({finding.cause})" if finding.cause else finding.kind
+        times = f"opened {_date(finding.opened_ns)}"
+        if finding.resolved_ns is not None:
+            times += f", {(finding.resolution or '').replace('_', ' ')} {duration(finding.resolved_ns - finding.opened_ns)} later"
+        heading = (printable(title), "bold red" if finding.severity == "critical" else "bold yellow")
+        console.print(Text.assemble(heading, printable(f" in {finding.job}: {finding.severity}, {times}")))
+        console.print(Text(f"  {printable(finding.summary)}"), soft_wrap=True)
+    for note in report.notes:
+        console.print(Text(f"Note: {printable(note)}"), soft_wrap=True)
+    console.print()
+
+
+def _print_job(console: Console, report: Report, job: str) -> None:
+    _table(
+        console,
+        f"Collectives of {job}, summed over ranks",
+        ("op", ">count", ">bytes", ">host launch", ">queue delay", ">device", ">mean bus bandwidth"),
+        (
+            (
+                row.op,
+                f"{row.count:,}",
+                size(row.bytes),
+                *map(_time, (row.launch_ns, row.queue_delay_ns, row.device_ns)),
+                "-" if row.bus_bandwidth is None else f"{size(row.bus_bandwidth)}/s",
+            )
+            for row in report.collectives
+            if row.job == job
+        ),
+    )
+    ranks = sorted((row for row in report.ranks if row.job == job), key=lambda row: -row.caused_wait_ns)
+    _table(
+        console,
+        f"Ranks of {job}" + (f", the {_MOST_RANKS} that cost most" if ranks[_MOST_RANKS:] else ""),
+        (">rank", "node", ">waited", ">made others wait"),
+        (
+            (str(row.rank), row.node or "-", _time(row.wait_ns), _time(row.caused_wait_ns))
+            for row in ranks[:_MOST_RANKS]
+        ),
+    )
+
+
+def _date(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(time_ns // 10**9, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _time(time_ns: int | None) -> str:

@@ -39,10 +39,22 @@ class Graphs:
         self.tasks[key] = queued
         return queued
 
+    def amend(self, known: OpenTree, again: OpenTree) -> None:
+        """A captured tree was announced again. That repairs it, if part of its first description was lost."""
+        known.info = known.info or again.info
+        whole = all(queued.replays is not None and queued.tree in (None, known) for queued in again.tasks)
+        if whole and set(known.tasks) < set(again.tasks):
+            known.communications, known.tasks = again.communications, again.tasks
+            for queued in known.tasks:
+                queued.tree, queued.compute, queued.replays = known, False, queued.replays if queued.tree else []
+
     def add_execution(self, queued: Queued, execution: Execution, now_ns: int, finish: Finish, tally: JobTally) -> None:
         replays, tree = queued.replays, queued.tree
         assert replays is not None
         queued.stamp_ns = now_ns
+        if tree is not None and execution.run and execution.run == tree.run:
+            tally.drop("execution_without_task")
+            return
         if queued.compute and tree is None:
             # Only a communication around its launch could still want it, and that would be here by the next replay.
             replays.clear()

@@ -13,7 +13,8 @@ MAX_CLOCK_STEP_NS = 60 * SECOND_NS
 MAX_UNCLAIMED = 8192
 """Per thread, each of: tasks, communications, op infos."""
 COMPUTE_TAIL = 64
-"""Per thread, the latest compute tasks, which a communication around their launches may still claim."""
+COMPUTE_TAIL_NS = 10**6
+"""A communication around compute launches may claim a thread's latest tasks, and up to 1,024 that are this recent."""
 MAX_UNPAIRED = 131_072
 """Per source, each of: tasks without an execution, executions without a task, captured tasks."""
 MAX_REPLAYS_AHEAD = 4096
@@ -23,6 +24,18 @@ MAX_SOURCES = 32_768
 """Per partition."""
 SOURCE_MEMORY_NS = 3600 * SECOND_NS
 """How long an ended source's sequence numbers and launch counters are kept."""
+MAX_GROUPS = 1024
+"""Per source, each of: groups, peers."""
+
+MAX_ATTEMPTS = 4096
+"""Per partition of stage 2, running and lately ended."""
+MAX_RANKS = 131_072
+MAX_LANES = 65_536
+"""Per job, as are the next."""
+MAX_FINDINGS = 64
+"""Open ones of one kind."""
+MAX_SIGNATURES = 256
+"""Per group, pairs of operation and size."""
 
 MAX_JOBS = 1000
 MAX_OPS = 32

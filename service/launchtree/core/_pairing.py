@@ -63,7 +63,10 @@ class Pairing:
         if queued is not None:
             task, latest = queued.task, self.latest.get(execution.stream)
             if latest is not None and latest[0].time_ns > task.time_ns:
-                overtaken = latest[1] <= execution.begin_ns and latest[0].thread == task.thread
+                overtaken = latest[1] <= execution.begin_ns and (latest[0].thread, latest[0].device) == (
+                    task.thread,
+                    task.device,
+                )
             if task.time_ns <= execution.end_ns and not overtaken:
                 del self.queued[key]
                 self.latest[execution.stream] = (task, execution.end_ns)

@@ -43,6 +43,8 @@ class OpenTree(Struct, gc=False, eq=False):
     communications: list[Claimed]
     tasks: list[Queued]
     captured: bool = False
+    starts_step: bool = False
+    """It is its group's first launch in a step."""
     missing: int = 0
     """Aging tasks that have not settled."""
     run: int = 0

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from launchtree.core._job import Job
 from launchtree.core._tallies import CollectiveTally, Tallies
+from launchtree.core._words import rank_list
+from launchtree.wire._findings import Finding
 
 
 class JobRow(Struct):
@@ -18,7 +21,10 @@ class JobRow(Struct):
 
 
 class CollectiveRow(Struct):
-    """Sums over ranks. Each time is summed over the trees that have it, and is null if none has."""
+    """Each time is summed over the trees that have it, and is null if none has.
+
+    The transfer time counts once a collective, and the bandwidths are means over collectives, in bytes per second.
+    """
 
     job: str
     op: str
@@ -28,34 +34,84 @@ class CollectiveRow(Struct):
     launch_ns: int | None
     queue_delay_ns: int | None
     device_ns: int | None
+    transfer_ns: int | None
+    algorithm_bandwidth: int | None
+    bus_bandwidth: int | None
+
+
+class RankRow(Struct):
+    job: str
+    rank: int
+    node: str | None
+    wait_ns: int
+    caused_wait_ns: int
 
 
 class Report(Struct):
-    jobs: list[JobRow]
-    findings: list[object]
-    collectives: list[CollectiveRow]
-    steps: list[object]
-    operators: list[object]
-    dropped: dict[str, int]
+    jobs: list[JobRow] = []
+    findings: list[Finding] = []
+    notes: list[str] = []
+    """What limits the analysis."""
+    collectives: list[CollectiveRow] = []
+    ranks: list[RankRow] = []
+    steps: list[object] = []
+    operators: list[object] = []
+    dropped: dict[str, int] = {}
 
 
-def build_report(tallies: Tallies, ranks: Iterable[tuple[str, int]]) -> Report:
-    """`ranks` holds each job and rank that was heard."""
-    heard = sorted(set(ranks))
-    jobs, collectives = [], []
-    for job, tally in tallies.jobs.items():
-        of_job = [rank for name, rank in heard if name == job]
-        jobs.append(JobRow(job, of_job, tally.frames, tally.lost_frames, tally.events.total(), tally.trees))
+def build_report(tallies: Tallies, jobs: Iterable[Job], findings: list[Finding]) -> Report:
+    report = Report(findings=findings)
+    nodes: dict[str, dict[int, str | None]] = {}
+    for job in jobs:
+        nodes.setdefault(job.name, {}).update({rank: member.node for rank, member in job.members.items()})
+        report.notes += _notes(job)
+    for name, tally in tallies.jobs.items():
+        ranks = sorted(nodes.get(name, ()))
+        report.jobs.append(JobRow(name, ranks, tally.frames, tally.lost_frames, tally.events.total(), tally.trees))
         for op in sorted({op for op, _ in tally.collectives}):
-            collectives.append(_row(job, op, [sized for key, sized in tally.collectives.items() if key[0] == op]))
-    dropped = Counter(tallies.dropped()) + Counter(lost_frame=sum(row.lost_frames for row in jobs))
-    return Report(jobs, [], collectives, [], [], dict(sorted(dropped.items())))
+            report.collectives.append(
+                _row(name, op, [sized for key, sized in tally.collectives.items() if key[0] == op])
+            )
+        report.ranks += [
+            RankRow(name, r, nodes[name][r], tally.waited_ns.get(r, 0), tally.caused_ns.get(r, 0)) for r in ranks
+        ]
+    dropped = Counter(tallies.dropped()) + Counter(lost_frame=sum(row.lost_frames for row in report.jobs))
+    report.dropped = dict(sorted(dropped.items()))
+    return report
+
+
+def _notes(job: Job) -> list[str]:
+    partial = [lane for lane in job.lanes.values() if len(lane.reached) < (lane.size or 0) and lane.reached]
+    notes = [
+        f"{job.name}: only part of group {lane.group} reported, {len(lane.reached)} of {lane.size} ranks "
+        f"({rank_list(lane.reached)}); a rank that did not report may be the one that the others wait for"
+        for lane in partial[:4]
+    ]
+    if partial[4:]:
+        notes.append(f"{job.name}: only part of {len(partial) - 4} more groups reported")
+    if not partial and len(job.members) < job.world_size:
+        notes.append(f"{job.name}: only part of the job reported, {len(job.members)} of {job.world_size} ranks")
+    if job.lost_frames:
+        notes.append(f"{job.name}: {job.lost_frames:,} frames were lost, and the steps that they touch were not judged")
+    return notes
 
 
 def _row(job: str, op: str, sized: list[CollectiveTally]) -> CollectiveRow:
-    def total(name: str) -> int | None:
+    def total(name: str, *, mean: bool = False) -> int | None:
         histograms = [getattr(tally, name) for tally in sized]
-        return sum(h.total for h in histograms) if any(any(h.counts) for h in histograms) else None
+        count = sum(sum(histogram.counts) for histogram in histograms)
+        return sum(histogram.total for histogram in histograms) // (count if mean else 1) if count else None
 
-    count, size = sum(tally.count for tally in sized), sum(tally.bytes for tally in sized)
-    return CollectiveRow(job, op, count, size, total("tasks") or 0, total("launch"), total("queue"), total("device"))
+    return CollectiveRow(
+        job,
+        op,
+        sum(tally.count for tally in sized),
+        sum(tally.bytes for tally in sized),
+        total("tasks") or 0,
+        total("launch"),
+        total("queue"),
+        total("device"),
+        total("transfer"),
+        total("algorithm_bandwidth", mean=True),
+        total("bus_bandwidth", mean=True),
+    )

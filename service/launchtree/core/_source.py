@@ -8,9 +8,10 @@ from launchtree.core._limits import MAX_AGE_NS, MAX_CLOCK_STEP_NS, MAX_GRAPH_IDL
 from launchtree.core._pairing import Pairing
 from launchtree.core._records import OpenTree, Queued
 from launchtree.core._seen import Seen
+from launchtree.core._summarising import Summariser
 from launchtree.core._tallies import JobTally
 from launchtree.core._threads import ThreadCache
-from launchtree.wire._events import KINDS, Communication, Event, Execution, Launch, OpInfo, Task
+from launchtree.wire._events import KINDS, Communication, Event, Execution, Launch, Membership, OpInfo, StepTag, Task
 from launchtree.wire._frames import Frame
 from launchtree.wire._trees import Tree
 
@@ -30,7 +31,10 @@ class Source:
         """Where a new thread's tree counter starts: above every evicted thread's, so that no id repeats."""
         self.pairing = Pairing()
         self.graphs = Graphs()
+        self.summariser = Summariser()
         self.waiting_trees = 0
+        self.unreported: dict[OpenTree, None] = {}
+        """Waiting trees that stage 2 has not heard of. Most finish within a second, and it hears of them only then."""
         self.age_ns = 0
         """How far its own clock has advanced, without the jumps."""
         self.clock_ns: int | None = None
@@ -87,6 +91,7 @@ class Source:
             self.pairing.add_task(key, queued, self._settle)
         else:
             queued = self.graphs.describe(key, queued, self.pairing.take_executions(key), self._finish, self.tally)
+            self._thread(task.thread).withdraw(queued)
         self._thread(task.thread).add_task(queued, self.tally)
 
     def _add_execution(self, execution: Execution) -> None:
@@ -96,6 +101,8 @@ class Source:
         key = (execution.device, execution.stream, execution.batch, execution.task)
         captured = self.graphs.tasks
         if captured and key in captured and not self.pairing.awaits(key):
+            if captured[key].compute:
+                self.summariser.computed.append(execution)
             self.graphs.add_execution(captured[key], execution, self.age_ns, self._finish, self.tally)
         else:
             self.pairing.add_execution(key, execution, self.age_ns, self._settle)
@@ -108,8 +115,12 @@ class Source:
         tree = cache.claim(launch, self.tally) if cache.communications else None
         if tree is None:
             for queued in cache.tasks[cache.tasks_inside(launch.begin_ns, launch.end_ns)]:
+                if not queued.compute and queued.execution is not None:
+                    self.summariser.computed.append(queued.execution)
                 queued.compute = True
-        elif not any(queued.tree for queued in tree.tasks):  # else a captured tree is being announced again
+        elif known := next((queued.tree for queued in tree.tasks if queued.tree), None):
+            self.graphs.amend(known, tree)
+        else:
             cache.trees += 1
             self._open(tree)
 
@@ -121,6 +132,10 @@ class Source:
                 self._thread(event.thread).add_communication(event, self.age_ns, self.tally)
         elif type(event) is OpInfo:
             self._thread(event.thread).add_info(event, self.age_ns, self.tally)
+        elif type(event) is StepTag:
+            self.summariser.add_tag(event)
+        elif type(event) is Membership:
+            self.summariser.memberships.append(event)
 
     def _open(self, tree: OpenTree) -> None:
         for queued in tree.tasks:
@@ -131,8 +146,11 @@ class Source:
             elif not queued.settled:
                 tree.missing += 1
                 queued.tree = tree
+        if not tree.captured:
+            self.summariser.note_launch(tree)
         if tree.missing:
             self.waiting_trees += 1
+            self.unreported[tree] = None
         else:
             self._complete(tree)
 
@@ -140,12 +158,15 @@ class Source:
         queued.settled, queued.execution = True, execution
         if execution is None:
             self.tally.drop("task_without_execution")
+        elif queued.compute:
+            self.summariser.computed.append(execution)
         tree = queued.tree
         if tree is not None:
             queued.tree = None
             tree.missing -= 1
             if not tree.missing:
                 self.waiting_trees -= 1
+                self.unreported.pop(tree, None)
                 self._complete(tree)
 
     def _complete(self, tree: OpenTree) -> None:
@@ -157,6 +178,10 @@ class Source:
     def _finish(self, tree: OpenTree, run: int, executions: list[Execution | None]) -> None:
         span = device_span(tree, run, executions)
         measure(tree, run, span, self.tally)
+        if span is None:
+            self.summariser.note_unfinished(tree, run)
+        else:
+            self.summariser.note_finished(tree, run, span)
         if self._trees is not None:
             self._trees.append(published(self.header, tree, run, executions, span))
 
@@ -174,6 +199,9 @@ class Source:
     def _expire(self, *, threads: bool) -> None:
         self.pairing.expire(self.age_ns, self._settle, self.tally)
         self.graphs.expire(self.age_ns, self._finish)
+        for tree in [tree for tree in self.unreported if tree.communications[0].stamp_ns <= self.age_ns - SECOND_NS]:
+            del self.unreported[tree]
+            self.summariser.note_unfinished(tree, 1)
         if threads:
             for cache in self.threads.values():
                 cache.expire(self.age_ns - MAX_AGE_NS, self.tally)

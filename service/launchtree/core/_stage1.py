@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from launchtree.core._limits import MAX_REASONS, MAX_SOURCES, SOURCE_MEMORY_NS
 from launchtree.core._seen import ABSURD_GAP
 from launchtree.core._source import Source
 from launchtree.core._tallies import Tallies
 from launchtree.wire._frames import TIMED_OUT, Frame
 from launchtree.wire._limits import VERSION
+from launchtree.wire._summaries import Summary
 from launchtree.wire._trees import Tree
 
 SourceId = tuple[str, str, str]
@@ -21,6 +24,7 @@ class Stage1:
         """The open ones, least recently heard first."""
         self.ended: dict[SourceId, Source] = {}
         self._tallies = tallies
+        self._summaries: dict[str, list[Summary]] = {}
         self._trees: list[Tree] | None = [] if trees else None
 
     def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int) -> None:
@@ -28,7 +32,7 @@ class Stage1:
         identity = (frame.job, frame.attempt, frame.source)
         if frame.ended == TIMED_OUT:
             if identity in self.sources and self.sources[identity].seen.last == frame.seq:
-                self._close(identity, arrived_ns)
+                self._give_up(identity, arrived_ns)
             return
         tally = self._tallies.job(frame.job)
         source = self.sources.get(identity) or self.ended.get(identity) or Source(frame, tally, self._trees)
@@ -41,14 +45,21 @@ class Stage1:
         tally.frames += 1
         if missing >= ABSURD_GAP:
             tally.drop("seq_jump")
-        else:
-            tally.lost_frames += missing
+            missing = 0
+        tally.lost_frames += missing
         for reason, count in skipped.items():
             tally.drop(reason, count)
         _count_reported_drops(source, frame)
+        source.summariser.note_frame(frame, missing)
         source.consume(frame)
         if frame.ended is not None:
             self._close(identity, arrived_ns)
+        self._summarise(source, frame, arrived_ns, missing)
+
+    def take_summaries(self) -> dict[str, list[Summary]]:
+        """By job."""
+        summaries, self._summaries = self._summaries, {}
+        return summaries
 
     def take_trees(self) -> list[Tree]:
         if not self._trees:
@@ -70,7 +81,7 @@ class Stage1:
 
     def close_all(self, now_ns: int) -> None:
         for identity in list(self.sources):
-            self._close(identity, now_ns)
+            self._give_up(identity, now_ns)
 
     def cache_sizes(self) -> Counter[str]:
         sizes = Counter(sources=len(self.sources))
@@ -88,9 +99,17 @@ class Stage1:
         if self.sources.pop(identity, None) is None:
             self.ended.pop(identity, None)
             if len(self.sources) >= MAX_SOURCES:
-                self._close(next(iter(self.sources)), arrived_ns).tally.drop("source_evicted")
+                self._give_up(next(iter(self.sources)), arrived_ns).tally.drop("source_evicted")
         self.sources[identity] = source
         source.heard_ns = arrived_ns
+
+    def _summarise(self, source: Source, frame: Frame, arrived_ns: int, lost_frames: int) -> None:
+        self._summaries.setdefault(frame.job, []).append(source.summariser.summary(frame, arrived_ns, lost_frames))
+
+    def _give_up(self, identity: SourceId, now_ns: int) -> Source:
+        source = self._close(identity, now_ns)
+        self._summarise(source, replace(source.header, seq=source.seen.last, ended=TIMED_OUT), now_ns, 0)
+        return source
 
     def _close(self, identity: SourceId, now_ns: int) -> Source:
         source = self.ended[identity] = self.sources.pop(identity)

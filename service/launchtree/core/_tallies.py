@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from launchtree.core._limits import MAX_JOBS, MAX_OPS, MAX_REASONS, OTHER
 
 DURATION_BOUNDS_NS = (*(step * 10**power for power in range(4, 11) for step in (1, 3)), 10**11)
+BANDWIDTH_BOUNDS = (10**6, 10**7, 10**8, *(step * 10**power for power in (9, 10, 11) for step in (1, 2, 5)), 10**12)
 TASK_BOUNDS = (1, 2, 4, 16, 64, 256, 1024)
 _SIZE_BOUNDS = (2**12, 2**16, 2**20, 2**24, 2**28)
 SIZE_CLASSES = ("4KiB", "64KiB", "1MiB", "16MiB", "256MiB", "larger", "unknown")
@@ -32,7 +33,17 @@ class Histogram:
 class CollectiveTally:
     """One job's trees of one operation and size class."""
 
-    __slots__ = ("bytes", "count", "device", "launch", "queue", "tasks")
+    __slots__ = (
+        "algorithm_bandwidth",
+        "bus_bandwidth",
+        "bytes",
+        "count",
+        "device",
+        "launch",
+        "queue",
+        "tasks",
+        "transfer",
+    )
 
     def __init__(self) -> None:
         self.count = 0
@@ -41,6 +52,9 @@ class CollectiveTally:
         self.queue = Histogram()
         self.device = Histogram()
         self.tasks = Histogram(TASK_BOUNDS)
+        self.transfer = Histogram()
+        self.algorithm_bandwidth = Histogram(BANDWIDTH_BOUNDS)
+        self.bus_bandwidth = Histogram(BANDWIDTH_BOUNDS)
 
 
 class JobTally:
@@ -52,6 +66,11 @@ class JobTally:
         self.events: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
         self.collectives: dict[tuple[str, str], CollectiveTally] = {}
+        self.matches = [0, 0]
+        """Collectives matched across some of their ranks, and across all."""
+        self.findings: Counter[str] = Counter()
+        self.waited_ns: dict[int, int] = {}
+        self.caused_ns: dict[int, int] = {}
         self._ops: set[str] = set()
 
     def drop(self, reason: str, count: int = 1) -> None:

@@ -7,7 +7,7 @@ at the end and stops at the first record that is too early.
 
 from bisect import bisect_left, bisect_right, insort
 
-from launchtree.core._limits import COMPUTE_TAIL, MAX_UNCLAIMED
+from launchtree.core._limits import COMPUTE_TAIL, COMPUTE_TAIL_NS, MAX_UNCLAIMED
 from launchtree.core._records import Claimed, OpenTree, Queued
 from launchtree.core._tallies import JobTally
 from launchtree.wire._events import Communication, Launch, OpInfo
@@ -26,13 +26,15 @@ def _described_ns(entry: tuple[OpInfo, int]) -> int:
 
 
 class ThreadCache:
-    __slots__ = ("_trim_at", "communications", "infos", "tasks", "trees")
+    __slots__ = ("_trim_at", "communications", "infos", "tasks", "trees", "trimmed_ns")
 
     def __init__(self, trees: int = 0) -> None:
         self.tasks: list[Queued] = []
         self.communications: list[Claimed] = []
         self.infos: list[tuple[OpInfo, int]] = []
         self.trees = trees
+        self.trimmed_ns = -1
+        """When the latest compute task that has left the tail was queued."""
         self._trim_at = 2 * COMPUTE_TAIL
 
     def add_task(self, queued: Queued, tally: JobTally) -> None:
@@ -43,6 +45,14 @@ class ThreadCache:
             insort(tasks, queued, key=_queued_ns)
         else:
             tasks.append(queued)
+
+    def withdraw(self, queued: Queued) -> None:
+        """Take out a captured task that is being announced again, in case its launch was lost the last time."""
+        same_time = self.tasks_inside(queued.task.time_ns, queued.task.time_ns)
+        self.tasks[same_time] = [other for other in self.tasks[same_time] if other is not queued]
+        at = bisect_left(self.communications, queued.task.time_ns, key=_ended_ns)
+        if at < len(self.communications) and queued in self.communications[at].tasks:
+            del self.communications[at]
 
     def add_info(self, info: OpInfo, now_ns: int, tally: JobTally) -> None:
         if len(self.infos) >= MAX_UNCLAIMED:
@@ -57,6 +67,8 @@ class ThreadCache:
             tally.drop("empty_communication")
             return
         del self.tasks[inside]
+        if span.begin_ns <= self.trimmed_ns and tasks[0].compute:
+            tally.drop("truncated_communication")
         if len(self.communications) >= MAX_UNCLAIMED:
             del self.communications[0]
             tally.drop("unclaimed_communication")
@@ -99,7 +111,11 @@ class ThreadCache:
 
     def _trim(self, tally: JobTally) -> None:
         tasks = self.tasks
-        unclaimed = [queued for queued in tasks[:-COMPUTE_TAIL] if not queued.compute]
+        recent = bisect_left(tasks, tasks[-1].task.time_ns - COMPUTE_TAIL_NS, key=_queued_ns)
+        old = max(min(recent, len(tasks) - COMPUTE_TAIL), len(tasks) - MAX_UNCLAIMED // 8)
+        unclaimed = [queued for queued in tasks[:old] if not queued.compute]
+        if len(unclaimed) < old:
+            self.trimmed_ns = tasks[old - 1].task.time_ns
         tally.drop("unclaimed_task", len(unclaimed) - MAX_UNCLAIMED)
-        tasks[:-COMPUTE_TAIL] = unclaimed[-MAX_UNCLAIMED:]
+        tasks[:old] = unclaimed[-MAX_UNCLAIMED:]
         self._trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)

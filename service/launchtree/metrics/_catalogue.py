@@ -48,3 +48,52 @@ DEVICE_TIME = _metric(
     "collective_device_seconds", "histogram", _COLLECTIVE, "A collective's device span, waiting for peers included."
 )
 TREE_TASKS = _metric("collective_tasks", "histogram", _COLLECTIVE, "Device tasks per tree.")
+
+MATCHES = _metric(
+    "matched_collectives_total",
+    "counter",
+    (*_JOB, "ranks"),
+    "Collectives matched across `all` their ranks, or only `some`.",
+)
+TRANSFER_TIME = _metric(
+    "collective_transfer_seconds",
+    "histogram",
+    _COLLECTIVE,
+    "The shortest device span among all ranks: the time without waiting.",
+)
+ALGORITHM_BANDWIDTH = _metric(
+    "collective_algorithm_bandwidth_bytes_per_second", "histogram", _COLLECTIVE, "Size over transfer time."
+)
+BUS_BANDWIDTH = _metric(
+    "collective_bus_bandwidth_bytes_per_second",
+    "histogram",
+    _COLLECTIVE,
+    "Algorithm bandwidth times the factor of nccl-tests.",
+)
+
+_RANK = (*_JOB, "rank")
+RANK_WAIT = _metric(
+    "rank_wait_seconds_total", "counter", _RANK, "Time that a rank sat in collectives before the last rank came."
+)
+RANK_CAUSED_WAIT = _metric(
+    "rank_caused_wait_seconds_total", "counter", _RANK, "Time that a rank's own lateness cost its peers."
+)
+RANK_INFO = _metric("rank_info", "gauge", (*_RANK, "node", "device"), "1, for joins with DCGM or npu-exporter.")
+RANKS_REPORTING = _metric(
+    "ranks_reporting", "gauge", _JOB, "Ranks of the latest attempt that are neither ended nor silent."
+)
+RANKS_EXPECTED = _metric("ranks_expected", "gauge", _JOB, "The latest attempt's world size.")
+OLDEST_UNFINISHED = _metric(
+    "oldest_unfinished_collective_seconds",
+    "gauge",
+    _JOB,
+    "The longest that a reporting rank has been in one call, by its own clock.",
+)
+FINDINGS = _metric("findings_total", "counter", (*_JOB, "kind"), "Findings that opened.")
+FINDINGS_OPEN = _metric("findings_open", "gauge", (*_JOB, "kind", "severity"), "Open findings.")
+FINDING_INFO = _metric(
+    "finding_info",
+    "gauge",
+    (*_JOB, "kind", "severity", "id", "ranks", "nodes", "cause"),
+    "1 for each open finding, naming its culprits.",
+)

@@ -1,4 +1,4 @@
-"""The engine without Kafka: one partition, in memory. Files and HTTP posts both go through it."""
+"""The engine without Kafka: one partition of each stage, joined in memory. Files and HTTP posts both go through it."""
 
 import asyncio
 import time
@@ -7,12 +7,15 @@ from contextlib import suppress
 
 from launchtree.core._report import Report, build_report
 from launchtree.core._stage1 import Stage1
-from launchtree.core._tallies import Tallies
+from launchtree.core._stage2 import Stage2
 from launchtree.metrics._snapshot import Snapshot
-from launchtree.stream._rejections import Rejections
+from launchtree.stream._process import Process
 from launchtree.stream._settings import Settings
 from launchtree.wire._decoding import FrameError, decode_frame
+from launchtree.wire._findings import Finding
 from launchtree.wire._frames import Frame
+from launchtree.wire._limits import VERSION
+from launchtree.wire._summaries import Forwarded
 from launchtree.wire._trees import Tree
 
 _TICK_SECONDS = 0.25
@@ -21,24 +24,25 @@ _TICK_SECONDS = 0.25
 class Embedded:
     takes_frames = True
 
-    def __init__(self, settings: Settings | None = None, *, trees: bool = False) -> None:
-        self.settings = settings or Settings()
-        self.tallies = Tallies()
+    def __init__(self, settings: Settings | None = None, *, trees: bool = False, most_findings: int = 2000) -> None:
+        self.process = Process(settings or Settings(), most_findings)
+        self.tallies = self.process.tallies
         self.stage1 = Stage1(self.tallies, trees=trees)
-        self._rejections = Rejections(self.tallies)
+        self.stage2 = Stage2(self.tallies, self.process.settings.thresholds)
 
     def consume(self, frame: Frame, skipped: Mapping[str, int], now_ns: int) -> None:
         self.stage1.consume(frame, skipped, now_ns)
+        self._forward()
 
     def accept(self, record: bytes) -> None:
         try:
             self.consume(*decode_frame(record), time.time_ns())
         except FrameError as error:
-            self._rejections.note("a posted frame", error)
+            self.process.reject("a posted frame", error)
             raise
 
     def run_to_end(self, frames: Iterable[Frame], now_ns: int = 0) -> Iterator[Tree]:
-        """Consume recorded frames and close their sources, also when reading them ends in an error."""
+        """Consume recorded frames and end their jobs, also when reading them ends in an error."""
         failure = None
         try:
             for frame in frames:
@@ -47,14 +51,19 @@ class Embedded:
         except Exception as error:
             failure = error
         self.stage1.close_all(now_ns)
+        self._forward()
+        self.stage2.end_all()
+        self._forward()
         yield from self.stage1.take_trees()
         if failure:
             raise failure
 
     def tick(self, now_ns: int) -> None:
-        for frame in self.stage1.closing_frames(now_ns - int(self.settings.source_timeout_seconds * 1e9)):
+        for frame in self.stage1.closing_frames(now_ns - int(self.process.settings.source_timeout_seconds * 1e9)):
             self.consume(frame, {}, now_ns)
-        self.tallies.expire(now_ns, int(self.settings.series_expiry_seconds * 1e9))
+        self.stage2.consume(Forwarded(VERSION, watermarks={0: now_ns}, partitions=1))
+        self._forward()
+        self.process.expire(now_ns)
 
     async def run(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
@@ -66,11 +75,16 @@ class Embedded:
         return None
 
     def snapshot(self) -> Snapshot:
-        snapshot = Snapshot()
-        snapshot.add_tallies(self.tallies)
-        snapshot.add_caches([self.stage1])
-        return snapshot
+        return Snapshot(self.tallies, [self.stage1], [self.stage2], self.process.settings.max_rank_series)
+
+    def findings(self) -> list[Finding]:
+        return self.process.board.findings()
 
     def report(self) -> Report:
-        sources = (*self.stage1.sources.values(), *self.stage1.ended.values())
-        return build_report(self.tallies, ((source.header.job, source.header.rank) for source in sources))
+        return build_report(self.tallies, self.stage2.jobs.values(), self.findings())
+
+    def _forward(self) -> None:
+        for job, summaries in self.stage1.take_summaries().items():
+            self.stage2.consume(Forwarded(VERSION, job, 0, summaries))
+        for finding in self.stage2.take_changes():
+            self.process.post(finding)

@@ -12,6 +12,8 @@ from aiokafka.errors import IllegalStateError, KafkaError
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import Topic, connected
 from launchtree.stream._outbox import Outbox
+from launchtree.stream._process import Process
+from launchtree.wire._decoding import FrameError
 
 _log = logging.getLogger(__name__)
 _POLL_MS = 100
@@ -33,11 +35,18 @@ W = TypeVar("W", bound=Worker)
 
 class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
     def __init__(
-        self, connection: Connection, topic: Topic, group: str, outbox: Outbox, new_worker: Callable[[int], W]
+        self,
+        connection: Connection,
+        topic: Topic,
+        group: str,
+        process: Process,
+        outbox: Outbox,
+        new_worker: Callable[[int], W],
     ) -> None:
         self.topic = connection.name(topic.name)
         self.workers: dict[int, W] = {}
         self._connection = connection
+        self._process = process
         self._outbox = outbox
         self._new_worker = new_worker
         self._next_offsets: dict[int, int] = {}
@@ -117,7 +126,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         pause_at = time.monotonic() + _SLICE_SECONDS
         for record in records:
             if record.offset >= self._next_offsets.get(partition, 0):
-                worker.consume(record)
+                self._consume(worker, record)
                 self._next_offsets[partition] = record.offset + 1
             if time.monotonic() >= pause_at:
                 await worker.publish(None)
@@ -125,11 +134,22 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
                 pause_at = time.monotonic() + _SLICE_SECONDS
         caught_up_ns = None
         if owned in self._consumer.assignment() and (end := self._consumer.highwater(owned)) is not None:
-            if partition not in self._next_offsets:
-                self._next_offsets[partition] = await self._consumer.position(owned)
+            # The position also passes transaction markers, which are no records.
+            self._next_offsets[partition] = max(
+                self._next_offsets.get(partition, 0), await self._consumer.position(owned)
+            )
             if self._next_offsets[partition] >= end:
                 caught_up_ns = self._consumer.last_poll_timestamp(owned) * 10**6
         await worker.publish(caught_up_ns)
+
+    def _consume(self, worker: W, record: Any) -> None:
+        try:
+            worker.consume(record)
+        except Exception as bug:
+            # Dying here would stop every job's monitoring at the same record, at each restart.
+            error = FrameError("internal_error", "this is a fault in launchtree; please report it")
+            error.__cause__ = bug
+            self._process.reject(f"record {record.offset} of {self.topic}[{record.partition}]", error)
 
     async def _commit(self) -> None:
         """Outputs first, then offsets: a crash in between repeats output and loses none."""

@@ -1,4 +1,4 @@
-"""The engine on Kafka: one replica."""
+"""The engine on Kafka: one replica, which runs both stages."""
 
 import asyncio
 import logging
@@ -6,20 +6,27 @@ import time
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from aiokafka.errors import KafkaError
 
+from launchtree.broker import _topics as topics
 from launchtree.broker._connection import Connection
-from launchtree.broker._topics import EVENTS, STAGE1_GROUP, TREES, BrokerError, Unreachable, connected, ensure_topics
-from launchtree.core._tallies import Tallies
+from launchtree.broker._topics import BrokerError, Unreachable, connected, ensure_topics
 from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._snapshot import Snapshot
+from launchtree.stream._findings_log import follow_findings
 from launchtree.stream._follower import Follower
 from launchtree.stream._outbox import Outbox
-from launchtree.stream._rejections import Rejections
+from launchtree.stream._process import Process
 from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
+from launchtree.stream._stage2_worker import Stage2Worker
+from launchtree.wire._findings import Finding
+from launchtree.wire._limits import VERSION
+from launchtree.wire._summaries import Forwarded
 
 _log = logging.getLogger(__name__)
+_WATERMARK_SECONDS = 0.5
 
 
 class Replica:
@@ -27,60 +34,76 @@ class Replica:
 
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection
-        self._settings = settings
-        self._tallies = Tallies()
-        self._rejections = Rejections(self._tallies)
-        self._stage1: Follower[Stage1Worker] | None = None
+        self._process = Process(settings)
+        self._outbox: Outbox | None = None
+        self._followers: list[Follower[Any]] = []
 
     async def run(self, stop: asyncio.Event) -> None:
         """Returns after a clean stop, and raises if any part dies."""
         if not await self._wait_for_topics(stop):
             return
-        outbox = Outbox(self._connection)
-        self._stage1 = Follower(
-            self._connection,
-            EVENTS,
-            STAGE1_GROUP,
-            outbox,
-            lambda partition: Stage1Worker(partition, self._settings, self._tallies, self._rejections, outbox),
-        )
-        async with connected(outbox.producer, self._connection):
-            parts = [asyncio.ensure_future(part) for part in (self._stage1.run(stop), self._expire_series(stop))]
+        connection, process = self._connection, self._process
+        outbox = self._outbox = Outbox(connection)
+        async with connected(outbox.producer, connection):
+            self._followers = [
+                Follower(
+                    connection,
+                    topics.EVENTS,
+                    topics.STAGE1_GROUP,
+                    process,
+                    outbox,
+                    lambda n: Stage1Worker(n, process, outbox),
+                ),
+                Follower(
+                    connection,
+                    topics.PROGRESS,
+                    topics.STAGE2_GROUP,
+                    process,
+                    outbox,
+                    lambda n: Stage2Worker(process, outbox),
+                ),
+            ]
+            work = [follower.run(stop) for follower in self._followers]
+            work += [self._keep_time(outbox, stop), follow_findings(connection, process.board, stop)]
+            parts = [asyncio.ensure_future(part) for part in work]
             try:
                 await asyncio.gather(*parts)
             except KafkaError as error:
-                raise BrokerError(f"Kafka at {self._connection.brokers} refused: {error}") from None
+                raise BrokerError(f"Kafka at {connection.brokers} refused: {error}") from None
             finally:
                 for part in parts:
                     part.cancel()
-                await asyncio.wait(parts)
+                await asyncio.gather(*parts, return_exceptions=True)
 
     def accept(self, record: bytes) -> None:
         raise TypeError("a replica takes frames from Kafka only")
 
     def not_ready(self) -> str | None:
-        return self._stage1.not_ready() if self._stage1 else f"connecting to Kafka at {self._connection.brokers}"
+        if self._outbox is None or not self._followers:
+            return f"connecting to Kafka at {self._connection.brokers}"
+        return next(filter(None, (part.not_ready() for part in self._followers)), None) or self._outbox.not_ready()
 
     def snapshot(self) -> Snapshot:
-        snapshot = Snapshot()
-        snapshot.add_tallies(self._tallies)
-        if self._stage1:
-            snapshot.add_caches(worker.stage for worker in self._stage1.workers.values())
-        for follower in self._followers():
+        stage1, stage2 = ([worker.stage for worker in self._workers(stage).values()] for stage in (0, 1))
+        snapshot = Snapshot(self._process.tallies, stage1, stage2, self._process.settings.max_rank_series)
+        for follower in self._followers:
             for partition, lag in follower.lags().items():
                 snapshot.set(catalogue.CONSUMER_LAG, (follower.topic, str(partition)), lag)
         return snapshot
 
-    def _followers(self) -> list[Follower[Any]]:
-        return [self._stage1] if self._stage1 else []
+    def findings(self) -> list[Finding]:
+        return self._process.board.findings()
+
+    def _workers(self, stage: int) -> dict[int, Any]:
+        return self._followers[stage].workers if self._followers else {}
 
     async def _wait_for_topics(self, stop: asyncio.Event) -> bool:
         """Brokers that are started together with the service get a while to come up."""
-        settings, warned = self._settings, False
+        settings, warned = self._process.settings, False
         deadline = time.monotonic() + settings.connect_seconds
         while not stop.is_set():
             try:
-                without = () if settings.publish_trees else (TREES,)
+                without = () if settings.publish_trees else (topics.TREES,)
                 await ensure_topics(self._connection, without=without, partitions=settings.partitions)
             except Unreachable as error:
                 if time.monotonic() >= deadline:
@@ -93,10 +116,19 @@ class Replica:
                 return True
         return False
 
-    async def _expire_series(self, stop: asyncio.Event) -> None:
+    async def _keep_time(self, outbox: Outbox, stop: asyncio.Event) -> None:
+        """Tell every partition of stage 2 how far this replica's part of stage 1 has come, also when it is idle."""
         while not stop.is_set():
-            self._tallies.expire(time.time_ns(), int(self._settings.series_expiry_seconds * 1e9))
-            await _pause(stop, 1)
+            self._process.expire(time.time_ns())
+            watermarks = {
+                number: worker.watermark_ns for number, worker in self._workers(0).items() if worker.watermark_ns
+            }
+            if watermarks:
+                partitions = len(await outbox.partitions_of(topics.EVENTS))
+                record = msgspec.msgpack.encode(Forwarded(VERSION, watermarks=watermarks, partitions=partitions))
+                for partition in await outbox.partitions_of(topics.PROGRESS):
+                    await outbox.send(topics.PROGRESS, None, record, partition)
+            await _pause(stop, _WATERMARK_SECONDS)
 
 
 async def _pause(stop: asyncio.Event, seconds: float) -> None:

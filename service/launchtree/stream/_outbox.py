@@ -1,6 +1,8 @@
 """The service's one Kafka producer. A record that cannot be delivered is an error, never a silent loss."""
 
 import asyncio
+import time
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -8,6 +10,9 @@ from aiokafka.errors import KafkaError
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import MAX_RECORD_BYTES, BrokerError, Topic
+
+LOG_APPEND_TIME = 1
+_OVERDUE_SECONDS = 5
 
 
 class Outbox:
@@ -21,27 +26,39 @@ class Outbox:
             max_batch_size=2**19,
             max_request_size=MAX_RECORD_BYTES,
         )
-        self._unconfirmed: set[asyncio.Future[Any]] = set()
-        self._failure: BaseException | None = None
+        self.brokers_ahead_ns = 0
+        """The brokers' clock less ours, from the last acknowledgement. It errs low, which keeps watermarks true."""
+        self._unconfirmed: dict[asyncio.Future[Any], float] = {}
+        self._failure: str | None = None
+
+    async def partitions_of(self, topic: Topic) -> list[int]:
+        return sorted(await self.producer.partitions_for(self._connection.name(topic.name)))
 
     async def send(self, topic: Topic, key: str | None, value: bytes | None, partition: int | None = None) -> None:
         self._check()
-        delivery = await self.producer.send(
-            self._connection.name(topic.name), value, key=None if key is None else key.encode(), partition=partition
-        )
-        self._unconfirmed.add(delivery)
-        delivery.add_done_callback(self._confirm)
+        name = self._connection.name(topic.name)
+        delivery = await self.producer.send(name, value, key=None if key is None else key.encode(), partition=partition)
+        self._unconfirmed[delivery] = time.monotonic()
+        delivery.add_done_callback(partial(self._confirm, name))
 
     async def flush(self) -> None:
         """Wait until the brokers have everything sent so far."""
         if self._unconfirmed:
-            await asyncio.wait(self._unconfirmed)
+            await asyncio.wait(list(self._unconfirmed))
         self._check()
 
-    def _confirm(self, delivery: "asyncio.Future[Any]") -> None:
-        self._unconfirmed.discard(delivery)
-        self._failure = self._failure or (KafkaError("cancelled") if delivery.cancelled() else delivery.exception())
+    def not_ready(self) -> str | None:
+        overdue = time.monotonic() - next(iter(self._unconfirmed.values()), float("inf")) > _OVERDUE_SECONDS
+        return f"Kafka at {self._connection.brokers} is not accepting records" if overdue else None
+
+    def _confirm(self, topic: str, delivery: "asyncio.Future[Any]") -> None:
+        del self._unconfirmed[delivery]
+        error = KafkaError("cancelled") if delivery.cancelled() else delivery.exception()
+        if error is not None:
+            self._failure = self._failure or f"cannot write to {topic} at {self._connection.brokers}: {error}"
+        elif delivery.result().timestamp_type == LOG_APPEND_TIME:
+            self.brokers_ahead_ns = delivery.result().timestamp * 10**6 - time.time_ns()
 
     def _check(self) -> None:
         if self._failure:
-            raise BrokerError(f"cannot write to Kafka at {self._connection.brokers}: {self._failure}")
+            raise BrokerError(self._failure)

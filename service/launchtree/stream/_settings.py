@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from launchtree.broker._topics import DEFAULT_PARTITIONS
+from launchtree.core._thresholds import Thresholds
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,8 @@ class Settings:
     """A source that sends nothing for this long is closed, and its unfinished trees come out."""
     series_expiry_seconds: float = 900
     """A job's series go this long after the last that was heard of it."""
+    max_rank_series: int = 128
+    thresholds: Thresholds = Thresholds()  # noqa: RUF009 (it is frozen)
     publish_trees: bool = True
     partitions: int = DEFAULT_PARTITIONS
     connect_seconds: float = 30

@@ -5,43 +5,51 @@ from collections import defaultdict
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from launchtree.broker._topics import EVENTS, TREES
+from launchtree.broker._topics import EVENTS, PROGRESS, TREES
 from launchtree.core._stage1 import Stage1
-from launchtree.core._tallies import Tallies
-from launchtree.stream._outbox import Outbox
-from launchtree.stream._rejections import Rejections
-from launchtree.stream._settings import Settings
+from launchtree.stream._outbox import LOG_APPEND_TIME, Outbox
+from launchtree.stream._process import Process
 from launchtree.wire._decoding import FrameError, decode_frame
 from launchtree.wire._encoding import encode_compact
 from launchtree.wire._limits import VERSION
+from launchtree.wire._summaries import Forwarded, Summary
 from launchtree.wire._trees import Tree, TreeBatch
 
 _BATCH_BYTES = 900_000
 """Below the default limits of the user's own consumers."""
-_MAX_TREE_BYTES = 2**24
+_MAX_BYTES = 2**24
 _CLOSING_SECONDS = 1
 
 
 class Stage1Worker:
-    def __init__(self, partition: int, settings: Settings, tallies: Tallies, rejections: Rejections, outbox: Outbox):
-        self.stage = Stage1(tallies, trees=settings.publish_trees)
+    def __init__(self, partition: int, process: Process, outbox: Outbox) -> None:
+        self.stage = Stage1(process.tallies, trees=process.settings.publish_trees)
+        self.watermark_ns = 0
+        """The time, on the brokers' clock, up to which this partition's summaries have been sent."""
+        self._consumed_ns = 0
         self._partition = partition
-        self._settings = settings
-        self._tallies = tallies
-        self._rejections = rejections
+        self._process = process
         self._outbox = outbox
         self._close_at = 0.0
 
     def consume(self, record: Any) -> None:
+        # On a topic that keeps producers' timestamps, they would be many hosts' clocks, so ours stands in.
+        stamped = record.timestamp_type == LOG_APPEND_TIME
+        self._consumed_ns = record.timestamp * 10**6 if stamped else time.time_ns() + self._outbox.brokers_ahead_ns
         try:
             frame, skipped = decode_frame(record.value or b"")
         except FrameError as error:
-            self._rejections.note(f"record {record.offset} of {record.topic}[{record.partition}]", error)
+            self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
         else:
-            self.stage.consume(frame, skipped, record.timestamp * 10**6)
+            self.stage.consume(frame, skipped, self._consumed_ns)
 
     async def publish(self, caught_up_ns: int | None) -> None:
+        for job, summaries in self.stage.take_summaries().items():
+            await self._send_summaries(job, summaries)
+        idle_ns = 0 if caught_up_ns is None else caught_up_ns + self._outbox.brokers_ahead_ns
+        self.watermark_ns = max(self.watermark_ns, self._consumed_ns, idle_ns)
         by_source: defaultdict[str, list[Tree]] = defaultdict(list)
         for tree in self.stage.take_trees():
             by_source[tree.id.rsplit(":", 2)[0]].append(tree)
@@ -49,15 +57,26 @@ class Stage1Worker:
             await self._send_trees(source, trees)
         if caught_up_ns is not None and time.monotonic() >= self._close_at:
             self._close_at = time.monotonic() + _CLOSING_SECONDS
-            for frame in self.stage.closing_frames(caught_up_ns - int(self._settings.source_timeout_seconds * 1e9)):
+            for frame in self.stage.closing_frames(idle_ns - int(self._process.settings.source_timeout_seconds * 1e9)):
                 await self._outbox.send(EVENTS, frame.source, encode_compact(frame), self._partition)
+
+    async def _send_summaries(self, job: str, summaries: list[Summary]) -> None:
+        value = msgspec.msgpack.encode(Forwarded(VERSION, job, self._partition, summaries))
+        if len(value) > _BATCH_BYTES and len(summaries) > 1:
+            await self._send_summaries(job, summaries[: len(summaries) // 2])
+            await self._send_summaries(job, summaries[len(summaries) // 2 :])
+        elif len(value) > _MAX_BYTES:
+            self._process.tallies.job(job).drop("summary_too_large")
+            await self._send_summaries(job, [replace(summaries[0], calls=[], groups=[], progress=[], lost_frames=1)])
+        else:
+            await self._outbox.send(PROGRESS, job, value)
 
     async def _send_trees(self, source: str, trees: list[Tree]) -> None:
         value = msgspec.json.encode(TreeBatch(VERSION, trees))
         if len(value) > _BATCH_BYTES and len(trees) > 1:
             await self._send_trees(source, trees[: len(trees) // 2])
             await self._send_trees(source, trees[len(trees) // 2 :])
-        elif len(value) > _MAX_TREE_BYTES:
-            self._tallies.job(trees[0].job).drop("tree_too_large")
+        elif len(value) > _MAX_BYTES:
+            self._process.tallies.job(trees[0].job).drop("tree_too_large")
         else:
             await self._outbox.send(TREES, source, value)

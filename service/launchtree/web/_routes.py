@@ -3,11 +3,13 @@
 import asyncio
 from typing import Protocol
 
+import msgspec
 from aiohttp import web
 
 from launchtree.metrics._collector import CONTENT_TYPE, render
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.wire._decoding import FrameError
+from launchtree.wire._findings import Finding
 from launchtree.wire._limits import MAX_FRAME_BYTES
 
 
@@ -23,6 +25,8 @@ class Engine(Protocol):
 
     def snapshot(self) -> Snapshot: ...
 
+    def findings(self) -> list[Finding]: ...
+
 
 def application(engine: Engine) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
@@ -35,6 +39,10 @@ def application(engine: Engine) -> web.Application:
     async def readyz(request: web.Request) -> web.Response:
         cause = engine.not_ready()
         return web.Response(text=f"{cause or 'ready'}\n", status=503 if cause else 200)
+
+    async def findings(request: web.Request) -> web.Response:
+        chosen = [finding for finding in engine.findings() if request.query.get("job") in (None, finding.job)]
+        return web.Response(body=msgspec.json.encode(chosen), content_type="application/json")
 
     async def frames(request: web.Request) -> web.Response:
         if not engine.takes_frames:
@@ -50,7 +58,7 @@ def application(engine: Engine) -> web.Application:
         return web.Response(text="accepted\n")
 
     async def index(request: web.Request) -> web.Response:
-        return web.Response(text="launchtree\n\n/metrics\n/healthz\n/readyz\n")
+        return web.Response(text="launchtree\n\n/v1/findings\n/metrics\n/healthz\n/readyz\n")
 
     app = web.Application()
     app.add_routes(
@@ -59,6 +67,7 @@ def application(engine: Engine) -> web.Application:
             web.get("/metrics", metrics),
             web.get("/healthz", healthz),
             web.get("/readyz", readyz),
+            web.get("/v1/findings", findings),
             web.post("/v1/frames", frames),
         ]
     )

@@ -1,0 +1,133 @@
+"""Matches a collective across ranks, and closes each group's collectives in order.
+
+A collective closes when every rank has finished it. If some never will report it, it closes when each of them has
+gone on to later ones, has ended or is silent. Ranks that have not been heard of at all get a few seconds in a live
+job. In a replay, where files come one after another, they get until the job ends.
+"""
+
+from heapq import heappop, heappush
+
+from launchtree.core import _mismatches as mismatches
+from launchtree.core import _rounds as rounds
+from launchtree.core._findings import resolve
+from launchtree.core._job import Context, Job, Lane, Match, Number
+from launchtree.core._limits import MAX_LANES, SECOND_NS
+from launchtree.wire._summaries import Call
+
+_NEWCOMER_NS = 3 * SECOND_NS
+_REORDERING = 4
+"""A rank may finish this many later collectives of a group before an earlier one: gloo has several threads."""
+
+
+def add_call(job: Job, rank: int, call: Call, context: Context) -> None:
+    lane = job.lanes.get((call.group, call.run > 0)) or _new_lane(job, call, context)
+    number = (call.run, call.seq)
+    match = lane.open.get(number)
+    if call.totals is not None:
+        lane.reached[rank] = number
+    if match is None:
+        if number <= lane.closed:
+            context.tally.drop("late_call", call.totals is not None)
+            return
+        match = lane.open[number] = Match({rank: call})
+        heappush(lane.order, number)
+        lane.size = call.group_size or lane.size
+        job.open_calls += 1
+    else:
+        known = match.calls.get(rank)
+        if known is not None and (known.totals is not None or call.totals is None):
+            return
+        job.open_calls += known is None
+        match.calls[rank] = call
+        if not call.guessed:
+            mismatches.compare(job, lane, number, match, call, context)
+    if call.totals is not None:
+        match.finished += 1
+        if match.finished == 1 or match.finished == (lane.size or job.world_size):
+            close_ready(job, lane, context)
+
+
+def size_of(job: Job, lane: Lane) -> int:
+    return lane.size or job.world_size
+
+
+def close_ready(job: Job, lane: Lane, context: Context) -> None:
+    size, passed = size_of(job, lane), None
+    while lane.order:
+        number = lane.order[0]
+        if not 0 < size <= lane.open[number].finished:
+            if len(lane.order) <= _REORDERING and job.running == len(job.members):
+                return
+            passed = passed or _passed_by_all(job, lane, context)
+            if number > passed:
+                return
+        _close_oldest(job, lane, context)
+
+
+def close_all(job: Job, lane: Lane, context: Context) -> None:
+    while lane.order:
+        _close_oldest(job, lane, context)
+    rounds.finish_round(job, lane, context)
+
+
+def make_room(job: Job, context: Context) -> None:
+    while job.open_calls > context.thresholds.max_open_calls:
+        lane = max(
+            job.lanes.values(),
+            key=lambda lane: len(lane.order) * len(lane.open[lane.order[0]].calls) if lane.order else 0,
+        )
+        for _ in range(len(lane.order) // 8 + 1):
+            _close_oldest(job, lane, context)
+            context.tally.drop("match_evicted")
+
+
+def drop_lane(job: Job, key: tuple[str, bool], context: Context) -> None:
+    """Forget a group, whose numbers start again or which has made way for others."""
+    lane = job.lanes[key]
+    close_all(job, lane, context)
+    del job.lanes[key]
+    for rank in lane.stragglers:
+        if not any(rank in other.stragglers for other in job.lanes.values()):
+            resolve(job, context, f"straggler:{rank}", "job_ended")
+    for kind in ("mismatch", "slow_network"):
+        resolve(job, context, f"{kind}:{lane.group}", "job_ended")
+
+
+def _new_lane(job: Job, call: Call, context: Context) -> Lane:
+    if len(job.lanes) >= MAX_LANES:
+        drop_lane(job, next(iter(job.lanes)), context)
+        context.tally.drop("group_evicted")
+    size = job.groups[call.group].size if call.group in job.groups else None
+    lane = job.lanes[call.group, call.run > 0] = Lane(call.group, job.heard_ns, size)
+    return lane
+
+
+def _passed_by_all(job: Job, lane: Lane, context: Context) -> Number:
+    """The last collective that no rank will still report."""
+    nothing = (-1, -1)
+    if len(lane.reached) < (size_of(job, lane) or len(lane.reached) + 1):
+        everyone_is_here = len(job.members) >= job.world_size > 0 and not job.running
+        if not everyone_is_here and not (job.live and context.settled_ns >= lane.created_ns + _NEWCOMER_NS):
+            return nothing
+    reporting = (
+        number
+        for rank, number in lane.reached.items()
+        if job.members[rank].ended is None and not context.is_silent(job.members[rank])
+    )
+    run, seq = min(reporting, default=nothing)
+    return (run - 2, seq) if run > 0 else (run, seq - _REORDERING)
+
+
+def _close_oldest(job: Job, lane: Lane, context: Context) -> None:
+    number = lane.closed = heappop(lane.order)
+    match = lane.open.pop(number)
+    job.open_calls -= len(match.calls)
+    size = size_of(job, lane)
+    if not mismatches.conclude(job, lane, number, match, context):
+        return
+    calls = match.calls
+    if match.finished < len(calls):
+        calls = {rank: call for rank, call in calls.items() if call.totals is not None}
+    if calls:
+        context.tally.matches[len(calls) >= size > 0] += 1
+        rounds.add_match(job, lane, number, calls, size, context)

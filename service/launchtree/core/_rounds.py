@@ -1,0 +1,129 @@
+"""Measures each matched collective, and gathers a group's collectives into rounds of one step.
+
+In a collective that needs every rank, all finish together. So the last to arrive has the shortest duration, that
+duration is the transfer time, and each other rank's excess is waiting. No two clocks are compared.
+"""
+
+from launchtree.core import _network as network
+from launchtree.core import _stragglers as stragglers
+from launchtree.core._job import Context, Job, Lane, Lateness, Number, Round, Signature
+from launchtree.core._limits import MAX_SIGNATURES, SECOND_NS
+from launchtree.wire._summaries import Call
+
+_BUS_FACTORS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
+"""Bus bandwidth is algorithm bandwidth times this times (n - 1) / n."""
+_NEED_EVERY_RANK = frozenset({*_BUS_FACTORS, "barrier", None})
+_OVERLAPPED = frozenset({"all_reduce", "reduce_scatter", None})
+"""Gradients travel like this while the backward pass goes on, so waiting in one need not hold a rank up."""
+_SHORTEST_LIVE_ROUND_NS = SECOND_NS // 4
+_LONGEST_GUESSED_ROUND_NS = 30 * SECOND_NS
+_MAX_MATCHES = 100_000
+
+
+def add_match(job: Job, lane: Lane, number: Number, calls: dict[int, Call], size: int, context: Context) -> None:
+    by_duration = sorted([(call.duration_ns, rank) for rank, call in calls.items()])
+    transfer_ns, last_rank = by_duration[0]
+    call = calls[last_rank]
+    signature = (call.op, None if call.uneven else call.bytes)
+    if _starts_round(job, lane, last_rank, call, signature):
+        finish_round(job, lane, context)
+    current = lane.round
+    if not current.matches:
+        current.first, current.began_at = number, {rank: c.begin_ns for rank, c in calls.items()}
+    current.matches += 1
+    current.bytes += call.bytes or 0
+    current.latest = calls
+    if len(lane.counts) >= MAX_SIGNATURES and signature not in lane.counts:
+        lane.counts.clear()
+        current.signatures.clear()
+    lane.counts[signature] = lane.counts.get(signature, 0) + 1
+    current.signatures.add(signature)
+    if call.op not in _NEED_EVERY_RANK or len(calls) < 2:
+        return
+    current.ops[call.op] = current.ops.get(call.op, 0) + 1
+    if len(calls) == size:
+        _add_transfer(current, call, signature, size, context)
+    if by_duration[-1][0] > current.worst_ns:
+        current.worst, current.worst_ns = calls, by_duration[-1][0]
+    _add_waiting(job, calls, transfer_ns, context)
+    if 2 * len(calls) > size:
+        _add_lateness(job, lane, calls, by_duration, context)
+
+
+def finish_round(job: Job, lane: Lane, context: Context) -> None:
+    finished, lane.round = lane.round, Round()
+    if finished.matches:
+        span_ns = stragglers.judge_round(job, lane, finished, context)
+        network.judge_round(job, lane, finished, span_ns, context)
+
+
+def _starts_round(job: Job, lane: Lane, rank: int, call: Call, signature: Signature) -> bool:
+    current = lane.round
+    lane.has_steps |= call.starts_step
+    if not current.matches:
+        return False
+    began_at = lane.marks[rank][0] if rank in lane.marks else current.began_at.get(rank, call.begin_ns)
+    previous = current.latest.get(rank, call)
+    length_ns = previous.begin_ns + previous.duration_ns - began_at
+    if job.live and 0 <= length_ns < _SHORTEST_LIVE_ROUND_NS and current.matches < _MAX_MATCHES:
+        return False
+    if call.starts_step or current.matches >= _MAX_MATCHES:
+        return True
+    if length_ns > _LONGEST_GUESSED_ROUND_NS * (20 if lane.has_steps else 1):
+        return True
+    if lane.has_steps or signature not in current.signatures:
+        return False
+    # Without step tags, a step is over when the rarest of its recurring collectives comes round again.
+    count = lane.counts[signature]
+    return all(lane.counts[other] >= count or lane.counts[other] == 1 for other in current.signatures)
+
+
+def _add_transfer(current: Round, call: Call, signature: Signature, size: int, context: Context) -> None:
+    tally = context.tally.collective(call.op, call.bytes)
+    tally.transfer.add(call.duration_ns)
+    if call.bytes and call.duration_ns and call.op in _BUS_FACTORS:
+        per_second = call.bytes * SECOND_NS // call.duration_ns
+        tally.algorithm_bandwidth.add(per_second)
+        tally.bus_bandwidth.add(per_second * _BUS_FACTORS[call.op] * (size - 1) // size)
+        if not call.uneven and (signature in current.transfers or len(current.transfers) < MAX_SIGNATURES):
+            count, total_ns = current.transfers.get(signature, (0, 0))
+            current.transfers[signature] = (count + 1, total_ns + call.duration_ns)
+
+
+def _add_waiting(job: Job, calls: dict[int, Call], transfer_ns: int, context: Context) -> None:
+    """Collectives that overlap share their wait, so a rank's waiting is a union of intervals on its own clock."""
+    waited, members = context.tally.waited_ns, job.members
+    for rank, call in calls.items():
+        wait_ns = call.duration_ns - transfer_ns
+        member, until_at = members[rank], call.begin_ns + wait_ns
+        if call.begin_ns < member.waited_at <= until_at:
+            wait_ns = until_at - member.waited_at
+        elif call.begin_ns < member.waited_at < until_at + call.duration_ns:
+            continue
+        member.waited_at = until_at
+        waited[rank] = waited.get(rank, 0) + wait_ns
+
+
+def _add_lateness(
+    job: Job, lane: Lane, calls: dict[int, Call], by_duration: list[tuple[int, int]], context: Context
+) -> None:
+    middle = len(by_duration) // 2
+    middle_ns, middle_rank = by_duration[middle]
+    peer, late = calls[middle_rank], lane.round.late
+    peer_queued = peer.host.queued if peer.host else None
+    synchronous = peer.host is not None and (peer.host.launch_end or 0) <= -middle_ns
+    role = job.groups[lane.group].role if lane.group in job.groups else None
+    blocking = synchronous or role == "tensor" or peer.op not in _OVERLAPPED
+    for duration_ns, rank in by_duration[:middle]:
+        late_ns, call = middle_ns - duration_ns, calls[rank]
+        lateness = late.get(rank) or late.setdefault(rank, Lateness())
+        added_ns = min(late_ns, call.begin_ns - lateness.until_at) if lateness.until_at else late_ns
+        if added_ns > 0:
+            lateness.until_at = call.begin_ns
+            lateness.union_ns += added_ns
+            lateness.blocking_ns += added_ns if blocking else 0
+        if late_ns > lateness.most_ns:
+            queued = call.host.queued if call.host else None
+            lateness.most_ns = late_ns
+            lateness.queue_excess_ns = None if queued is None or peer_queued is None else queued - peer_queued
+    late[by_duration[0][1]].last += 1

@@ -1,0 +1,177 @@
+"""One source's side of the comparison of ranks: its calls, and where its time went between them."""
+
+from operator import attrgetter
+
+from msgspec import Struct, field
+
+from launchtree.core._busy import Busy
+from launchtree.core._finishing import Span, queue_delay_ns
+from launchtree.core._limits import MAX_GROUPS
+from launchtree.core._records import OpenTree
+from launchtree.wire import _tags as tags
+from launchtree.wire._events import Execution, Membership, StepTag
+from launchtree.wire._frames import Frame
+from launchtree.wire._limits import MAX_INTEGER
+from launchtree.wire._summaries import Call, HostSide, Summary, Totals
+
+POINT_TO_POINT = frozenset({"send", "recv", "batch_send_recv"})
+_STEP_EDGES = (tags.MODEL_BEGIN, tags.ITERATION_END, tags.STEP_BEGIN)
+_WORKING = (None, "", "train", "training")
+_END = attrgetter("end_ns")
+
+
+class _Group(Struct, gc=False):
+    step: int = 0
+    """The step of its last launch."""
+    busy_ns: int = 0
+    busy_until_ns: int = 0
+
+
+class Summariser(Struct, gc=False):
+    calls: list[Call] = []
+    memberships: list[Membership] = []
+    new_peers: list[int] = []
+    computed: list[Execution] = []
+    """Compute that is not yet in the sums."""
+    groups: dict[str | None, _Group] = {}
+    peers: set[int] = set()
+    busy: Busy = field(default_factory=Busy)
+    compute: Busy = field(default_factory=Busy)
+    communication_ns: int = 0
+    input_ns: int = 0
+    fetch_since_ns: int | None = None
+    disturbances: int = 0
+    steps: int = 0
+    has_step_edges: bool = False
+
+    def add_tag(self, tag: StepTag) -> None:
+        if tag.tag in _STEP_EDGES:
+            self.steps, self.has_step_edges = self.steps + 1, True
+        elif tags.GET_NEXT <= tag.tag < tags.STEP_BEGIN:
+            if tag.tag % 2 == 0:
+                self.fetch_since_ns = tag.time_ns
+                self.steps += not self.has_step_edges
+            elif self.fetch_since_ns is not None:
+                self.input_ns += max(0, tag.time_ns - self.fetch_since_ns)
+                self.fetch_since_ns = None
+
+    def note_frame(self, frame: Frame, lost_frames: int) -> None:
+        if lost_frames:
+            self.fetch_since_ns = None
+        self.disturbances += bool(lost_frames) or frame.phase not in _WORKING
+
+    def note_launch(self, tree: OpenTree) -> None:
+        info = tree.info
+        if info is None:
+            return
+        if info.op in POINT_TO_POINT or info.peer is not None:
+            peer = -1 if info.peer is None else info.peer
+            if peer not in self.peers and len(self.peers) < MAX_GROUPS:
+                self.peers.add(peer)
+                self.new_peers.append(peer)
+        elif info.group is not None:
+            group = self._group(info.group)
+            tree.starts_step, group.step = group.step != self.steps, self.steps
+
+    def note_unfinished(self, tree: OpenTree, run: int) -> None:
+        if call := _call(tree, run):
+            self.calls.append(call)
+
+    def note_finished(self, tree: OpenTree, run: int, span: Span) -> None:
+        begin_ns, end_ns = span
+        if tree.captured:
+            self.note_launch(tree)
+        self._add_compute(end_ns)
+        self.busy.add(begin_ns, end_ns)
+        call = _call(tree, run)
+        group = self._group(call.group if call else None)
+        added_ns = max(0, end_ns - max(begin_ns, group.busy_until_ns))
+        group.busy_ns, group.busy_until_ns = group.busy_ns + added_ns, end_ns
+        self.communication_ns += added_ns
+        if call:
+            compute_ns = self.compute.total_ns
+            sums = (self.busy.total_ns - compute_ns, self.communication_ns - group.busy_ns, compute_ns, self.input_ns)
+            if max(sums) > MAX_INTEGER:  # only nonsense times get here, and they must still encode
+                sums = (0, 0, 0, 0)
+            call.begin_ns, call.duration_ns = begin_ns, end_ns - begin_ns
+            call.totals, call.host = Totals(*sums, self.disturbances), _host_side(tree, span)
+            self.calls.append(call)
+
+    def summary(self, frame: Frame, arrived_ns: int, lost_frames: int) -> Summary:
+        self._add_compute(MAX_INTEGER)
+        summary = Summary(
+            frame.attempt,
+            frame.rank,
+            frame.source,
+            frame.seq,
+            arrived_ns,
+            frame.sent_ns,
+            frame.world_size,
+            frame.node,
+            frame.device,
+            frame.capabilities,
+            None if frame.phase in _WORKING else frame.phase,
+            frame.ended,
+            frame.progress,
+            len(frame.events) - len(self.memberships),
+            lost_frames,
+            self.calls,
+            self.memberships,
+            self.new_peers,
+        )
+        self.calls, self.memberships, self.new_peers = [], [], []
+        return summary
+
+    def _add_compute(self, until_ns: int) -> None:
+        computed = self.computed
+        if computed:
+            computed.sort(key=_END)
+            later = []
+            for execution in computed:
+                if execution.end_ns > until_ns:
+                    later.append(execution)
+                else:
+                    self.busy.add(execution.begin_ns, execution.end_ns)
+                    self.compute.add(execution.begin_ns, execution.end_ns)
+            # A producer that reports all compute before any communication must not cost quadratic time.
+            computed[:] = later[-4096:]
+
+    def _group(self, name: str | None) -> _Group:
+        group = self.groups.get(name)
+        if group is None:
+            if len(self.groups) >= MAX_GROUPS:
+                self.groups.clear()
+                self.disturbances += 1
+            group = self.groups[name] = _Group()
+        return group
+
+
+def _call(tree: OpenTree, run: int) -> Call | None:
+    """None for what cannot be matched across ranks."""
+    info = tree.info
+    if info is None or info.group is None or info.seq is None or info.peer is not None or info.op in POINT_TO_POINT:
+        return None
+    run = run if tree.captured else 0
+    return Call(
+        info.group,
+        info.seq,
+        run,
+        info.op,
+        info.group_size,
+        info.bytes,
+        info.dtype,
+        info.uneven,
+        info.guessed,
+        tree.starts_step,
+    )
+
+
+def _host_side(tree: OpenTree, span: Span) -> HostSide:
+    launch, first, last = tree.launch, tree.communications[0].span, tree.communications[-1].span
+    host = HostSide(launch.name, len(tree.tasks), None, None, None, None, queue_delay_ns(tree, span))
+    if not tree.captured:
+        if not launch.synthetic:
+            host.launch_begin, host.launch_end = span[0] - launch.begin_ns, span[0] - launch.end_ns
+        if not first.synthetic:
+            host.communication_begin, host.communication_end = span[0] - first.begin_ns, span[0] - last.end_ns
+    return host

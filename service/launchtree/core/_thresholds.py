@@ -1,0 +1,23 @@
+"""When stage 2 opens a finding."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    hang_seconds: float = 10
+    critical_seconds: float = 300
+    phase_seconds: float = 1800
+    straggler_share: float = 0.05
+    straggler_steps: int = 6
+    slow_network_factor: float = 1.5
+    max_open_calls: int = 500_000
+    """Per job, the calls that wait for other ranks'. Past it, the oldest collectives are judged on what is there."""
+
+    @property
+    def hang_ns(self) -> int:
+        return int(self.hang_seconds * 1e9)
+
+    @property
+    def critical_ns(self) -> int:
+        return int(self.critical_seconds * 1e9)

@@ -1,0 +1,93 @@
+"""Who waits for whom, from each rank's last reported progress."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from launchtree.core._job import Job, Member
+from launchtree.core._limits import MAX_RANKS
+from launchtree.wire._collectives import members_of
+from launchtree.wire._frames import Progress
+
+_Channel = tuple[str, int | None, int | None]
+"""A group, and for sends and receives the sender and the receiver."""
+
+
+@dataclass
+class Wait:
+    """A call that ranks sit in."""
+
+    group: str
+    seq: int
+    op: str | None
+    size: int
+    waiting: list[int] = field(default_factory=list)
+    present: list[int] = field(default_factory=list)
+    """Ranks that have entered it, whether or not they wait in it."""
+    absent: list[int] = field(default_factory=list)
+
+    @property
+    def unreported(self) -> int:
+        return max(0, self.size - len(self.present) - len(self.absent))
+
+
+def unfinished(member: Member) -> Iterator[Progress]:
+    return (lane for lane in member.progress if lane.finished is None or lane.finished < lane.entered)
+
+
+def oldest_unfinished_ns(member: Member) -> int:
+    since = [member.moved_at if lane.since_ns is None else lane.since_ns for lane in unfinished(member)]
+    return max(0, (member.sent_at or 0) - min(since)) if since else 0
+
+
+def _channel(rank: int, lane: Progress) -> _Channel:
+    if lane.peer is None:
+        return lane.group, None, None
+    return (lane.group, lane.peer, rank) if lane.op == "recv" else (lane.group, rank, lane.peer)
+
+
+def waits_of(job: Job, waiting: list[int]) -> list[Wait]:
+    """The oldest unfinished call of each group, and of each pair of peers, among these ranks."""
+    lanes: dict[_Channel, dict[int, Progress]] = {}
+    for rank, member in job.members.items():
+        for lane in member.progress:
+            lanes.setdefault(_channel(rank, lane), {})[rank] = lane
+    waits: dict[_Channel, Wait] = {}
+    for rank in waiting:
+        for lane in unfinished(job.members[rank]):
+            channel = _channel(rank, lane)
+            # A rank that has finished nothing waits in the first call that somebody has not entered.
+            first = (
+                min(lane.entered, min(other.entered for other in lanes[channel].values()) + 1)
+                if lane.finished is None
+                else 0
+            )
+            seq = first if lane.finished is None else lane.finished + 1
+            wait = waits.setdefault(channel, Wait(lane.group, seq, None, lane.group_size or 0))
+            wait.seq = min(wait.seq, seq)
+            wait.waiting.append(rank)
+    for channel, wait in waits.items():
+        _take_attendance(job, channel, wait, lanes[channel])
+    return list(waits.values())
+
+
+def _take_attendance(job: Job, channel: _Channel, wait: Wait, lanes: dict[int, Progress]) -> None:
+    group, sender, receiver = channel
+    expected = set(lanes)
+    if sender is not None and receiver is not None:
+        expected, wait.size, wait.op = {sender, receiver}, 2, lanes[wait.waiting[0]].op
+    else:
+        if group in job.groups:
+            wait.size = job.groups[group].size
+            expected.update(islice(members_of(job.groups[group].members), min(wait.size, MAX_RANKS)))
+        if wait.size == job.world_size:
+            expected.update(job.members)
+        wait.op = next((lane.op for lane in lanes.values() if lane.entered == wait.seq), None)
+        matched = job.lanes.get((group, False))
+        if matched is not None and (0, wait.seq) in matched.open:
+            wait.op = wait.op or next(iter(matched.open[0, wait.seq].calls.values())).op
+    for rank in sorted(expected):
+        member = job.members.get(rank)
+        # A rank that reports no progress at all is not known to be absent.
+        if member is not None and (member.progress or "progress" in member.capabilities):
+            (wait.present if rank in lanes and lanes[rank].entered >= wait.seq else wait.absent).append(rank)

@@ -1,0 +1,43 @@
+"""What a service process has once, whichever partitions it owns: its counters, its findings and its log."""
+
+import logging
+import time
+
+from launchtree.core._board import Board
+from launchtree.core._tallies import Tallies
+from launchtree.stream._settings import Settings
+from launchtree.wire._decoding import FrameError
+from launchtree.wire._findings import Finding
+
+_log = logging.getLogger(__name__)
+_QUIET_SECONDS = 10
+
+
+class Process:
+    def __init__(self, settings: Settings, most_findings: int = 2000) -> None:
+        self.settings = settings
+        self.tallies = Tallies()
+        self.board = Board(most_findings)
+        self._quiet_until: dict[str, float] = {}
+
+    def reject(self, where: str, error: FrameError) -> None:
+        """Count a record that is no use, and log it without flooding the log."""
+        dropped = self.tallies.unattributed.dropped
+        dropped[error.reason] += 1
+        if time.monotonic() >= self._quiet_until.get(error.reason, 0):
+            self._quiet_until[error.reason] = time.monotonic() + _QUIET_SECONDS
+            count = dropped[error.reason]
+            _log.warning(
+                "skipped %s (%s, %d so far): %.300s", where, error.reason, count, error, exc_info=error.__cause__
+            )
+
+    def post(self, finding: Finding) -> None:
+        """Show a finding of this process's own, and log it if it is news."""
+        if self.board.post(finding, time.time_ns()):
+            state = finding.severity if finding.resolution is None else f"resolved ({finding.resolution})"
+            level = logging.WARNING if finding.resolution is None else logging.INFO
+            _log.log(level, "%s %s in job %s, %s: %s", finding.kind, finding.id, finding.job, state, finding.summary)
+
+    def expire(self, now_ns: int) -> None:
+        self.tallies.expire(now_ns, int(self.settings.series_expiry_seconds * 1e9))
+        self.board.expire(now_ns)

@@ -1,0 +1,90 @@
+"""What stage 1 tells stage 2, over the internal topic. Like events, these structs only ever grow at their end."""
+
+from msgspec import Struct
+
+from launchtree.wire._events import Membership
+from launchtree.wire._frames import Progress
+
+
+class Totals(Struct, array_like=True, gc=False):
+    """A rank's running sums when a collective finished. Only differences between two of them mean anything."""
+
+    exposed_ns: int = 0
+    """Time in any communication while the device had no compute to run."""
+    elsewhere_ns: int = 0
+    """Time in the communication of other groups, and in sends and receives."""
+    compute_ns: int = 0
+    input_ns: int = 0
+    disturbances: int = 0
+    """Frames that were lost or sent in a declared phase. Across one, the sums prove nothing."""
+
+
+class HostSide(Struct, array_like=True, gc=False):
+    """The host's part of a tree, in ns before the device began. Null where a span was invented."""
+
+    name: str
+    tasks: int
+    launch_begin: int | None
+    launch_end: int | None
+    communication_begin: int | None
+    communication_end: int | None
+    queued: int | None
+
+
+class Call(Struct, array_like=True, gc=False):
+    """One rank's part in one collective. Without `totals` it has been launched and has not finished."""
+
+    group: str
+    seq: int
+    run: int
+    """The replay of a captured graph, or 0."""
+    op: str | None
+    group_size: int | None
+    bytes: int | None
+    dtype: str | None
+    uneven: bool
+    guessed: bool
+    starts_step: bool = False
+    begin_ns: int = 0
+    duration_ns: int = 0
+    totals: Totals | None = None
+    host: HostSide | None = None
+
+
+class Summary(Struct, array_like=True, gc=False):
+    """What one frame brought. `source` and `seq` are the frame's, so a repeat can be told."""
+
+    attempt: str
+    rank: int
+    source: str
+    seq: int
+    arrived_ns: int
+    sent_ns: int | None
+    world_size: int | None
+    node: str | None
+    device: str | None
+    capabilities: tuple[str, ...]
+    phase: str | None
+    ended: str | None
+    progress: list[Progress]
+    events: int
+    lost_frames: int
+    calls: list[Call]
+    groups: list[Membership]
+    peers: list[int]
+    """Ranks that it has newly sent to or received from; -1 stands for an unknown one."""
+
+
+class Forwarded(Struct, array_like=True, gc=False):
+    """One record of the internal topic: one job's summaries from one events partition, or watermarks.
+
+    A partition's watermark is a time, on the brokers' clock, up to which all its summaries have been forwarded.
+    """
+
+    version: int
+    job: str = ""
+    partition: int = 0
+    summaries: list[Summary] = []
+    watermarks: dict[int, int] = {}
+    partitions: int = 0
+    """How many the events topic has."""
