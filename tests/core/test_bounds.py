@@ -143,7 +143,7 @@ def test_labels_from_users_text_are_capped():
 
 
 def test_a_finished_jobs_series_expire():
-    engine = consume(frame(0, ended="exit"))
+    engine = consume(frame(0, ended="exit", world_size=1))
     for seconds in (1, 900):
         engine.tick(seconds * SECOND)
     assert list(engine.tallies.jobs) == ["job"]

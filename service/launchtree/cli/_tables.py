@@ -37,7 +37,8 @@ def _print_findings(console: Console, report: Report) -> None:
         title = f"{finding.kind} ({finding.cause})" if finding.cause else finding.kind
         times = f"opened {_date(finding.opened_ns)}"
         if finding.resolved_ns is not None:
-            times += f", {(finding.resolution or '').replace('_', ' ')} {duration(finding.resolved_ns - finding.opened_ns)} later"
+            how = (finding.resolution or "resolved").replace("_", " ")
+            times += f", {how} {duration(finding.resolved_ns - finding.opened_ns)} later"
         heading = (printable(title), "bold red" if finding.severity == "critical" else "bold yellow")
         console.print(Text.assemble(heading, printable(f" in {finding.job}: {finding.severity}, {times}")))
         console.print(Text(f"  {printable(finding.summary)}"), soft_wrap=True)

@@ -67,7 +67,7 @@ def close_ready(job: Job, lane: Lane, context: Context) -> None:
 def close_all(job: Job, lane: Lane, context: Context) -> None:
     while lane.order:
         _close_oldest(job, lane, context)
-    rounds.finish_round(job, lane, context)
+    rounds.finish_round(job, lane, context, last=True)
 
 
 def make_room(job: Job, context: Context) -> None:

@@ -57,10 +57,11 @@ def _note_slow(job: Job, lane: Lane, finished: Round, took_ns: int, usual_ns: in
         finished.transfers.items(), key=lambda item: item[1][1] * (item[0] in lane.transfers)
     )
     nodes = nodes_of(job, lane.reached)
+    where = named(job, lane.reached) + (f" on {len(nodes)} nodes" if nodes[1:] else "")
+    now, before = duration(total_ns / calls), duration(median_low(lane.transfers[op, count]))
     summary = (
-        f"transfers in group {lane.group} ({named(job, lane.reached)}{f' on {len(nodes)} nodes' if nodes[1:] else ''}) take "
-        f"{took_ns / usual_ns:.1f} times as long as before: {op} of {size(count or 0)} takes {duration(total_ns / calls)} "
-        f"against {duration(median_low(lane.transfers[op, count]))}"
+        f"transfers in group {lane.group} ({where}) take {took_ns / usual_ns:.1f} times as long as before: "
+        f"{op} of {size(count or 0)} takes {now} against {before}"
     )
     if about in job.findings:
         revise(job, context, about, total.lost_ns, summary)

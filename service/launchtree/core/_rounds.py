@@ -50,10 +50,10 @@ def add_match(job: Job, lane: Lane, number: Number, calls: dict[int, Call], size
         _add_lateness(job, lane, calls, by_duration, context)
 
 
-def finish_round(job: Job, lane: Lane, context: Context) -> None:
+def finish_round(job: Job, lane: Lane, context: Context, *, last: bool = False) -> None:
     finished, lane.round = lane.round, Round()
     if finished.matches:
-        span_ns = stragglers.judge_round(job, lane, finished, context)
+        span_ns = stragglers.judge_round(job, lane, finished, context, last=last)
         network.judge_round(job, lane, finished, span_ns, context)
 
 

@@ -27,11 +27,12 @@ _MAX_HITS = 4096
 _CHANCE = 1e-4
 """The most that a healthy group may risk, in one round, of one false accusation."""
 _LEAST_LOST_NS = SECOND_NS // 5
+_FEWEST_ROUNDS = 4
 _QUIET_ROUNDS = 5
 _CRITICAL_SHARE = 0.25
 
 
-def judge_round(job: Job, lane: Lane, finished: Round, context: Context) -> int:
+def judge_round(job: Job, lane: Lane, finished: Round, context: Context, *, last: bool) -> int:
     """Returns the round's length, or 0 if it is unknown."""
     spent = _spent(job, lane, finished)
     if not spent:
@@ -48,8 +49,11 @@ def judge_round(job: Job, lane: Lane, finished: Round, context: Context) -> int:
         del lane.verdicts[0]
     for rank in [rank for rank in lane.stragglers if rank in spent]:
         _follow(job, lane, rank, finished, context)
+    needed = context.thresholds.straggler_steps
+    if last:  # a short recording will get no longer
+        needed = min(needed, max(_FEWEST_ROUNDS, len(lane.verdicts)))
     for rank in sorted(hits.keys() - lane.stragglers.keys()):
-        if streak := _streak(lane, rank, context):
+        if streak := _streak(lane, rank, needed, context):
             _accuse(job, lane, rank, streak, finished, context)
     return span_ns
 
@@ -132,18 +136,18 @@ def _add_caused(job: Job, lane: Lane, rank: int, lost_ns: int, context: Context)
         member.caused_ns = total_ns
 
 
-def _streak(lane: Lane, rank: int, context: Context) -> list[Verdict]:
+def _streak(lane: Lane, rank: int, needed: int, context: Context) -> list[Verdict]:
     """The longest run of recent rounds over which a rank is a straggler, if there is one."""
     thresholds = context.thresholds
-    recent = lane.verdicts[-max(_WINDOW, 2 * thresholds.straggler_steps) :]
+    recent = lane.verdicts[-max(_WINDOW, 2 * needed) :]
     losses = [verdict.hits[rank].lost_ns if rank in verdict.hits else 0 for verdict in recent]
-    if sum(map(bool, losses)) < thresholds.straggler_steps:
+    if sum(map(bool, losses)) < needed:
         return []
-    typical_ns = median_low([lost_ns for lost_ns in losses if lost_ns][-thresholds.straggler_steps :])
+    typical_ns = median_low([lost_ns for lost_ns in losses if lost_ns][-needed:])
     clear = [2 * lost_ns >= typical_ns for lost_ns in losses]
-    for start in range(len(recent) - thresholds.straggler_steps + 1):
+    for start in range(len(recent) - needed + 1):
         rounds, hits = len(recent) - start, sum(clear[start:])
-        if not clear[start] or hits < thresholds.straggler_steps or hits * (2 if lane.has_steps else 4) < rounds:
+        if not clear[start] or hits < needed or hits * (2 if lane.has_steps else 4) < rounds:
             continue
         # One long pause must not make up the share.
         lost_ns = sum(min(lost_ns, 2 * typical_ns) for lost_ns in losses[start:])
@@ -252,9 +256,8 @@ def _explained(job: Job, lane: Lane, rank: int, total: Hit, finished: Round) -> 
         cause, why = "host", f"its host launches them {each(total.lost_ns)} late, and its device starts them at once"
     else:
         cause, why = "unknown", "its events do not show why"
-    (op, *others) = finished.ops
-    return cause, (
-        f"{named(job, [rank])} reached {total.last:,} of {total.calls:,} {'collective' if others or not op else op} calls last "
-        f"and cost {duration(total.lost_ns)} ({100 * total.lost_ns / total.span_ns:.0f} % of the time): {why}"
-        f"{caveats(job, len(finished.latest), lane.size or job.world_size)}"
-    )
+    op, *others = finished.ops
+    calls = f"{total.last:,} of {total.calls:,} {'collective' if others or not op else op} calls"
+    cost = f"{duration(total.lost_ns)} ({100 * total.lost_ns / total.span_ns:.0f} % of the time)"
+    caveat = caveats(job, len(finished.latest), lane.size or job.world_size)
+    return cause, f"{named(job, [rank])} reached {calls} last and cost {cost}: {why}{caveat}"
