@@ -1,0 +1,12 @@
+from tests.evaluation.cases import QUICK_RUNS, case
+from tests.evaluation.scoring import Score, evaluate
+
+
+def test_the_first_seeds_meet_the_targets():
+    total, misses = Score(), []
+    for seed in range(QUICK_RUNS):
+        result = evaluate(case(seed))
+        total.add(result)
+        misses += [f"python -m tests.evaluation --seed {seed}: {miss}" for miss in result.misses]
+    assert total.total("due") >= 15
+    assert not total.shortfalls(), "\n".join(misses)
