@@ -108,7 +108,37 @@ class Membership(_Event, tag=7):
     role: Text | None = None
 
 
-Event = Task | Communication | Launch | Execution | OpInfo | StepTag | Membership
+class Operator(_Event, tag=8):
+    """One phase of an operator. `sequence` links an operator's plan and execute phases across threads."""
+
+    thread: Natural
+    begin_ns: Natural
+    end_ns: Natural
+    name: Text
+    phase: Text
+    sequence: Natural | None = None
+    cache_hit: bool | None = None
+    parameters: Text | None = None
+    inputs: Text | None = None
+    outputs: Text | None = None
+
+
+class Snapshot(_Event, tag=9):
+    """The checksum of a watched tensor, before or after one call of an operator."""
+
+    thread: Natural
+    time_ns: Natural
+    watch: Natural
+    tensor: Text
+    operator: Text
+    call: Natural
+    after: bool
+    checksum: Natural
+    finite: bool | None = None
+    declared: bool = False
+
+
+Event = Task | Communication | Launch | Execution | OpInfo | StepTag | Membership | Operator | Snapshot
 
 KINDS: dict[type[Event], str] = {
     Task: "task",
@@ -118,5 +148,7 @@ KINDS: dict[type[Event], str] = {
     OpInfo: "op_info",
     StepTag: "step_tag",
     Membership: "membership",
+    Operator: "operator",
+    Snapshot: "snapshot",
 }
 """Each kind's name in the readable encoding and in metrics."""
