@@ -49,6 +49,7 @@ class Tree(Struct, gc=False):
     device_begin_ns: int | None
     device_end_ns: int | None
     communications: list[TreeCommunication]
+    operator: str | None = None
 
 
 class TreeBatch(Struct, gc=False):
