@@ -1,0 +1,377 @@
+"""Cuts one source's step tags into iterations, model by model. docs/steps.md states the rules.
+
+Tags are edges, which begin and end an iteration, or marks inside one. Both wait in time order. An iteration is cut
+once it has ended with as many marks as the one before, or else when the next one ends. A cut takes marks by their
+iteration number where the numbers bear each other out, and by time where not. No cut leaves a debt for the next to
+pay, so a lost tag does not travel.
+"""
+
+from bisect import insort
+from collections.abc import Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from launchtree.core._limits import MAX_CLOCK_STEP_NS
+from launchtree.core._tallies import JobTally
+from launchtree.wire._events import StepTag
+from launchtree.wire._limits import MAX_INTEGER
+from launchtree.wire._tags import (
+    ALL_REDUCE,
+    BACKWARD_END,
+    FORWARD_BEGIN,
+    GET_NEXT,
+    ITERATION_END,
+    MODEL_BEGIN,
+    MODEL_END,
+    STEP_BEGIN,
+    STEP_END,
+)
+
+MAX_MODELS = 64
+MAX_MARKS = 8192
+"""Per model, each of: marks that wait for a cut, spans that wait for their end."""
+_MAX_EDGES = 8
+_MAX_LEAD = 8
+"""Numbers further apart than this in neighbouring iterations are not a count."""
+_PATIENCE = 32
+"""Passes under one number before a stream without edges is taken to have no count."""
+_USER_MARK = 11
+_BEGINS = (MODEL_BEGIN, STEP_BEGIN)
+_EDGES = frozenset((*_BEGINS, MODEL_END, STEP_END, ITERATION_END))
+_BY_BEGIN = attrgetter("begin_ns")
+_BY_TIME = attrgetter("time_ns", "iteration")
+
+
+class Interval(Struct, frozen=True, gc=False):
+    begin_ns: int
+    end_ns: int
+
+
+class Step(Struct, gc=False):
+    model: int
+    iteration: int
+    begin_ns: int | None = None
+    end_ns: int | None = None
+    iteration_ns: int | None = None
+    forward_backward_ns: int | None = None
+    refresh_ns: int | None = None
+    data_bound_ns: int | None = None
+    all_reduces: list[Interval] = []
+    get_nexts: list[Interval] = []
+
+
+class _Mark(Struct, array_like=True, gc=False):
+    """A forward begin, a backward end, or a whole span under its first tag."""
+
+    tag: int
+    number: int
+    begin_ns: int
+    end_ns: int
+
+
+class _Model(Struct, gc=False):
+    model: int
+    marks: list[_Mark] = []
+    running: dict[int, StepTag] = {}
+    edges: list[StepTag] = []
+    step_edges: bool | None = None
+    """Whether the edges are 60000 and 60001 or 0, 1 and 4; None until there is one."""
+    edge: StepTag | None = None
+    """The last that was acted on."""
+    latest_ns: int = 0
+    awaited: StepTag | None = None
+    missing: int = 0
+    """The end whose iteration is not whole yet, and how many marks it lacks."""
+    lap: set[int] = set()
+    laps: int = 0
+    """Without edges: the tags since one last came again, and how often one has since the last cut."""
+    # What the last cut left.
+    expected: int | None = None
+    number: int | None = None
+    counted: bool = False
+    iteration: int = 0
+    end_ns: int | None = None
+    spare_forward_ns: int | None = None
+
+    def add_mark(self, mark: _Mark, tally: JobTally) -> Sequence[Step]:
+        marks = self.marks
+        if mark.number == self.number and self.end_ns is not None and mark.begin_ns < self.end_ns:
+            self._late(1, tally)
+            return ()
+        if len(marks) >= MAX_MARKS:
+            tally.drop("step_tag_overflow", MAX_MARKS // 2)
+            del marks[: MAX_MARKS // 2]
+        if marks and mark.begin_ns < marks[-1].begin_ns:
+            insort(marks, mark, key=_BY_BEGIN)
+        else:
+            marks.append(mark)
+        if (end := self.awaited) is not None:
+            if mark.begin_ns <= end.time_ns or (self.counted and mark.number == end.iteration):
+                self.missing -= 1
+                if self.missing <= 0:
+                    return self._cut_at_edges(tally)
+        elif self.step_edges is None:
+            if mark.tag in self.lap:
+                self.lap, self.laps = {mark.tag}, self.laps + 1
+                return self._cut_without_edges(tally)
+            if len(self.lap) < MAX_MARKS:
+                self.lap.add(mark.tag)
+        return ()
+
+    def add_edge(self, edge: StepTag, tally: JobTally) -> Sequence[Step]:
+        if self.step_edges is None:
+            self.step_edges, self.lap = edge.tag >= STEP_BEGIN, set()
+        if self.step_edges != (edge.tag >= STEP_BEGIN) or edge == self.edge or edge in self.edges:
+            tally.drop("step_tag_redundant")
+            return ()
+        insort(self.edges, edge, key=_BY_TIME)
+        return self._cut_at_edges(tally)
+
+    def close(self, tally: JobTally) -> list[Step]:
+        cut = self._cut_without_edges if self.step_edges is None else self._cut_at_edges
+        steps = cut(tally, closing=True)
+        tally.drop("step_tag_unpaired", len(self.running))
+        if self.marks or (self.edge is not None and self.edge.tag in _BEGINS):
+            tally.drop("step_unfinished")
+        return steps
+
+    def _cut_at_edges(self, tally: JobTally, *, closing: bool = False) -> list[Step]:
+        steps: list[Step] = []
+        self.awaited = None
+        while self.edges:
+            ends = [e for before, e in zip((self.edge, *self.edges), self.edges, strict=False) if _ends(before, e)]
+            if not closing and len(ends) < 2 and len(self.edges) <= _MAX_EDGES and not (ends and self._whole(ends[0])):
+                break
+            while True:
+                before, self.edge = self.edge, (edge := self.edges.pop(0))
+                begin = before if before is not None and before.tag not in (MODEL_END, STEP_END) else None
+                if _ends(before, edge):
+                    steps += self._cut(begin, edge, ends[1] if len(ends) > 1 else None, tally)
+                    break
+                if begin is not None:
+                    steps += self._abandon(begin, edge, tally)
+                if not ends:
+                    break
+        return steps
+
+    def _whole(self, end: StepTag) -> bool:
+        if self.counted and end.iteration != self.number:
+            have = sum(mark.number == end.iteration for mark in self.marks)
+            running = sum(tag.iteration == end.iteration for tag in self.running.values())
+        else:
+            have = sum(_before(mark, end.time_ns) for mark in self.marks)
+            running = sum(tag.time_ns < end.time_ns for tag in self.running.values())
+        self.missing = MAX_MARKS if self.expected is None else max(self.expected - have, running)
+        self.awaited = end if self.missing else None
+        return not self.missing
+
+    def _cut(self, begin: StepTag | None, end: StepTag, following: StepTag | None, tally: JobTally) -> list[Step]:
+        number, loop = end.iteration, end.tag == ITERATION_END
+        begin_ns = None if begin is None else begin.time_ns
+        witnesses = {mark.number for mark in self.marks if _before(mark, end.time_ns)}
+        if begin is not None and begin.tag in _BEGINS:
+            witnesses.add(begin.iteration)
+        counted = (
+            number != self.number
+            and (following is None or following.iteration > number)
+            and (not witnesses or (number in witnesses and max(witnesses) - number <= _MAX_LEAD))
+        )
+        steps = []
+        if counted:
+            earlier = self._take([mark.number < number for mark in self.marks])
+            orphans = [mark for mark in earlier if self.number is None or mark.number > self.number]
+            own = self._take([mark.number == number for mark in self.marks])
+            self.expected = len(own)
+            self._late(len(earlier) - len(orphans), tally)
+            if loop and orphans:
+                steps.append(self._step(orphans[0].number, begin_ns, None, orphans, tally))
+                begin_ns = None
+            else:
+                tally.drop("step_tag_outside_step", len(orphans))
+        else:
+            own = self._take([_before(mark, end.time_ns) for mark in self.marks])
+            self.expected = len(own)
+            while loop and _passes(own) > 1:
+                first, own = _split(own, overlapping=False)
+                steps.append(self._step(None, begin_ns, None, first, tally))
+                begin_ns = None
+        points = [mark.tag for mark in own if mark.tag < ALL_REDUCE]
+        if loop and BACKWARD_END in points and points[-1] == FORWARD_BEGIN:
+            own, ahead = _split(own, overlapping=True)
+            self.marks = sorted(ahead + self.marks, key=_BY_BEGIN)
+        self._give_up_spans(number if counted else None, end.time_ns, tally)
+        steps.append(self._step(number if counted else None, begin_ns, end.time_ns, own, tally))
+        self.number, self.counted = number, counted
+        return steps
+
+    def _abandon(self, begin: StepTag, edge: StepTag, tally: JobTally) -> list[Step]:
+        """What began did not end: its end was lost, or it is the nothing that follows a loop's last iteration."""
+        counted = edge.tag in _BEGINS and 0 < edge.iteration - begin.iteration <= _MAX_LEAD
+        own = self._take([m.number < edge.iteration if counted else _before(m, edge.time_ns) for m in self.marks])
+        if begin.tag in _BEGINS:
+            self.number = begin.iteration
+            return [self._step(begin.iteration if counted else None, begin.time_ns, None, own, tally)]
+        if any(mark.tag == BACKWARD_END for mark in own):
+            return [self._step(None, begin.time_ns, None, own, tally)]
+        tally.drop("step_tag_outside_step", len(own))
+        return []
+
+    def _cut_without_edges(self, tally: JobTally, *, closing: bool = False) -> list[Step]:
+        """An iteration ends with its last tag, where the next one begins."""
+        steps = []
+        while self.marks:
+            numbers = {mark.number for mark in self.marks}
+            number = min(numbers)
+            # A number that changes with every tag counts something else.
+            plausible = len(numbers) <= self.laps + 2 and number != self.number
+            if counted := plausible and (len(numbers) > 1 or self.counted):
+                chosen = [mark.number == number for mark in self.marks]
+                whole = self.expected is not None and sum(chosen) >= self.expected
+                if not closing and len(numbers) < (2 if whole else 3):
+                    break
+                own = self._take(chosen)
+            elif closing or self.laps >= (_PATIENCE if self.number is None else 2):
+                own, self.marks = _split(self.marks, overlapping=False)
+            else:
+                break
+            end_ns = max(mark.end_ns for mark in own)
+            begin_ns = self.end_ns
+            if begin_ns is None and any(mark.tag < ALL_REDUCE for mark in own):
+                begin_ns = own[0].begin_ns
+            step = self._step(number if counted else None, begin_ns, end_ns, own, tally)
+            step.refresh_ns = step.refresh_ns or None
+            steps.append(step)
+            self.number, self.counted, self.expected = number, counted, len(own)
+            self.laps = max(self.laps - 1, 0)
+        return steps
+
+    def _take(self, chosen: list[bool]) -> list[_Mark]:
+        marks = self.marks
+        self.marks = [mark for mark, taken in zip(marks, chosen, strict=True) if not taken]
+        return [mark for mark, taken in zip(marks, chosen, strict=True) if taken]
+
+    def _late(self, count: int, tally: JobTally) -> None:
+        """The next iteration waits for as many more."""
+        tally.drop("step_tag_late", count)
+        self.expected = min((self.expected or 0) + count, MAX_MARKS)
+
+    def _give_up_spans(self, number: int | None, end_ns: int, tally: JobTally) -> None:
+        for key, tag in list(self.running.items()):
+            if tag.time_ns < end_ns if number is None else tag.iteration <= number:
+                del self.running[key]
+                tally.drop("step_tag_unpaired")
+
+    def _step(
+        self, number: int | None, begin_ns: int | None, end_ns: int | None, marks: list[_Mark], tally: JobTally
+    ) -> Step:
+        self.iteration = min(self.iteration + 1, MAX_INTEGER) if number is None else number
+        step = Step(self.model, self.iteration, begin_ns, end_ns, _between(begin_ns, end_ns))
+        forwards, backward_ns = [], None
+        for mark in marks:
+            if mark.tag == FORWARD_BEGIN:
+                forwards.append(mark.begin_ns)
+            elif mark.tag == BACKWARD_END:
+                backward_ns = mark.begin_ns
+            elif mark.tag >= GET_NEXT:
+                step.get_nexts.append(Interval(mark.begin_ns, mark.end_ns))
+            elif number is None and begin_ns is not None and (self.end_ns or 0) <= mark.begin_ns < begin_ns:
+                tally.drop("step_tag_outside_step")
+            else:
+                step.all_reduces.append(Interval(mark.begin_ns, mark.end_ns))
+        # With its backward end lost, a pipelined iteration has taken the forward begin of the next.
+        forward_ns = forwards[0] if forwards else self.spare_forward_ns
+        self.spare_forward_ns = forwards[-1] if number is None and backward_ns is None and forwards[1:] else None
+        step.forward_backward_ns = _between(forward_ns, backward_ns)
+        step.refresh_ns = _between(backward_ns, end_ns)
+        if forward_ns is not None and self.end_ns is not None:
+            step.data_bound_ns = max(forward_ns - self.end_ns, 0)
+        self.end_ns = end_ns
+        return step
+
+
+def _between(begin_ns: int | None, end_ns: int | None) -> int | None:
+    return None if begin_ns is None or end_ns is None or end_ns < begin_ns else end_ns - begin_ns
+
+
+def _before(mark: _Mark, edge_ns: int) -> bool:
+    """On the edge itself, what ends lies before it and what begins lies after."""
+    return mark.begin_ns < edge_ns or (mark.begin_ns == edge_ns and mark.tag == BACKWARD_END)
+
+
+def _ends(before: StepTag | None, edge: StepTag) -> bool:
+    """Whether an edge ends an iteration. The model end after a loop ends only the loop."""
+    return edge.tag not in _BEGINS and not (edge.tag == MODEL_END and before and before.tag == ITERATION_END)
+
+
+def _passes(marks: list[_Mark]) -> int:
+    """How often a backward end follows a forward begin."""
+    points = bytes(mark.tag for mark in marks if mark.tag < ALL_REDUCE)
+    return points.count(bytes((FORWARD_BEGIN, BACKWARD_END)))
+
+
+def _split(marks: list[_Mark], *, overlapping: bool) -> tuple[list[_Mark], list[_Mark]]:
+    """One iteration's marks and the rest, going by their order alone: what comes again belongs to the next."""
+    seen: set[int] = set()
+    own: list[_Mark] = []
+    rest: list[_Mark] = []
+    for index, mark in enumerate(marks):
+        again = mark.tag in seen or (mark.tag == FORWARD_BEGIN and BACKWARD_END in seen)
+        if not overlapping and (again or (mark.tag == GET_NEXT and BACKWARD_END in seen)):
+            return own, marks[index:]
+        (rest if again and BACKWARD_END in seen else own).append(mark)
+        seen.add(mark.tag)
+    return own, rest
+
+
+class Steps(Struct, gc=False):
+    """One source's open iterations."""
+
+    models: dict[int, _Model] = {}
+
+    def add(self, tag: StepTag, tally: JobTally) -> Sequence[Step]:
+        """The steps that this tag shows to be whole."""
+        model = self.models.get(tag.model)
+        if model is None or tag.time_ns < model.latest_ns - MAX_CLOCK_STEP_NS:
+            return self._restart(tag, tally)
+        if tag.time_ns > model.latest_ns:
+            model.latest_ns = tag.time_ns
+        value = tag.tag
+        if ALL_REDUCE <= value < STEP_BEGIN:
+            key = (tag.stream & 0xFFFF_FFFF) << 16 | value >> 1
+            begin = model.running.pop(key, None)
+            if value & 1:
+                if begin is not None and begin.time_ns <= tag.time_ns:
+                    return model.add_mark(_Mark(begin.tag, begin.iteration, begin.time_ns, tag.time_ns), tally)
+                tally.drop("step_tag_unpaired")
+                return ()
+            if len(model.running) >= MAX_MARKS:
+                begin = model.running.pop(next(iter(model.running)))
+            if begin is not None:
+                tally.drop("step_tag_unpaired")
+            model.running[key] = tag
+        elif value in _EDGES:
+            return model.add_edge(tag, tally)
+        elif value in (FORWARD_BEGIN, BACKWARD_END):
+            return model.add_mark(_Mark(value, tag.iteration, tag.time_ns, tag.time_ns), tally)
+        elif value != _USER_MARK:
+            tally.drop("step_tag_unknown")
+        return ()
+
+    def close(self, tally: JobTally) -> Sequence[Step]:
+        """The steps that have ended but were held for more tags."""
+        models, self.models = self.models, {}
+        return [step for model in models.values() for step in model.close(tally)]
+
+    def _restart(self, tag: StepTag, tally: JobTally) -> list[Step]:
+        """A model is new, or its clock was set back. Past the limit, the one that is idle longest makes room."""
+        old = self.models.pop(tag.model, None)
+        iteration = 0
+        if old is None and len(self.models) >= MAX_MODELS:
+            old = self.models.pop(min(self.models, key=lambda model: self.models[model].latest_ns))
+            tally.drop("step_model_evicted")
+        steps = [] if old is None else old.close(tally)
+        if old is not None and old.model == tag.model:
+            iteration = old.iteration
+        self.models[tag.model] = _Model(tag.model, latest_ns=tag.time_ns, iteration=iteration)
+        return [*steps, *self.add(tag, tally)]
