@@ -124,7 +124,11 @@ class Operator(_Event, tag=8):
 
 
 class Snapshot(_Event, tag=9):
-    """The checksum of a watched tensor, before or after one call of an operator."""
+    """The checksum of a watched tensor, before or after one call of an operator.
+
+    `watch` tells a source's watched tensors apart, and `number` counts each one's snapshots: nothing is compared across
+    a gap. `declared` says that an operator which declares a write to the tensor has run since its previous snapshot.
+    """
 
     thread: Natural
     time_ns: Natural
@@ -136,6 +140,7 @@ class Snapshot(_Event, tag=9):
     checksum: Natural
     finite: bool | None = None
     declared: bool = False
+    number: Natural | None = None
 
 
 Event = Task | Communication | Launch | Execution | OpInfo | StepTag | Membership | Operator | Snapshot
