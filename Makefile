@@ -6,7 +6,7 @@ PORT ?= 9092
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint format docs schemas lock kafka broker
+.PHONY: setup demo test lint format docs evaluate schemas lock kafka broker torch
 
 setup: $(INSTALLED)
 
@@ -26,6 +26,9 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
+evaluate: $(INSTALLED)
+	$(BIN)/python -m tests.evaluation $(ARGS)
+
 docs: $(INSTALLED)
 	$(BIN)/python -m tests.docs.generated
 
@@ -42,6 +45,24 @@ kafka: $(INSTALLED)
 
 broker: kafka
 	@$(BIN)/python -m tests.components.kafka run $(PORT)
+
+# PyTorch's plain wheel brings gigabytes of CUDA, so only a CPU build will do.
+torch: $(INSTALLED)
+	@$(BIN)/python -c 'import torch' 2>/dev/null \
+		|| $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock \
+			'torch==2.13.0+cpu' numpy 2>/dev/null \
+		|| $(MAKE) --no-print-directory torch-from-conda
+
+# The .pth file puts conda's packages after the environment's own, so that they replace none.
+.PHONY: torch-from-conda
+torch-from-conda:
+	@command -v micromamba >/dev/null || { \
+		echo "pip finds no torch==2.13.0+cpu. Point it at PyTorch's CPU wheels, or install micromamba." >&2; exit 1; }
+	version=$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])') \
+		&& micromamba create --quiet --yes --prefix $(abspath $(VENV))/torch --override-channels --channel conda-forge \
+			python=$$version 'pytorch=2.10.0=cpu_generic*' numpy \
+		&& echo ../../../torch/lib/python$$version/site-packages >$(VENV)/lib/python$$version/site-packages/torch.pth
+	$(BIN)/python -c 'import torch'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \

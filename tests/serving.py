@@ -96,6 +96,9 @@ class Service:
     def total(self, name, **labels):
         return sum(sample.value for sample in self.samples(name, **labels))
 
+    def findings(self, **wanted):
+        return [f for f in json.loads(self.request("/v1/findings")[1]) if wanted.items() <= f.items()]
+
     def stop(self):
         self.process.terminate()
         return self.process.wait(30)

@@ -25,7 +25,7 @@ def trees(paths: tuple[Path, ...], job: str | None) -> None:
 
     A PATH is a profiler's trace, a folder of them, or readable frames as .jsonl; any may be gzipped.
     """
-    for tree in Embedded(trees=True).run_to_end(read_with_progress(paths, job)):
+    for tree in Embedded(trees=True, detail=False).run_to_end(read_with_progress(paths, job)):
         sys.stdout.buffer.write(msgspec.json.encode(tree) + b"\n")
     sys.stdout.flush()
 

@@ -26,7 +26,6 @@ def launchtree() -> None:
 
 def main() -> None:
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
-    logging.getLogger("launchtree.stream").addHandler(logging.NullHandler())
     try:
         sys.exit(launchtree.main(sys.argv[1:] or ["--help"], prog_name="launchtree", standalone_mode=False))
     except (InputError, BrokerError, DeliveryError, OSError) as error:

@@ -62,7 +62,7 @@ def report(
         _show(Report(findings=asyncio.run(past_findings(options.connection(brokers, prefix), job, since))), as_json)
         return
     thresholds = options.take_thresholds(flags, max_open_calls=_OPEN_CALLS)
-    engine = Embedded(Settings(thresholds=thresholds), most_findings=1_000_000)
+    engine = Embedded(Settings(thresholds=thresholds))
     try:
         deque(engine.run_to_end(read_with_progress(paths, job)), maxlen=0)
     except InputError:

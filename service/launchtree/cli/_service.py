@@ -67,7 +67,7 @@ def serve(brokers: str | None, prefix: str, listen: tuple[str, int], log_level: 
     start_logging(log_level)
     thresholds = options.take_thresholds(chosen)
     settings = Settings(thresholds=thresholds, **chosen)
-    engine = Replica(options.connection(brokers, prefix), settings) if brokers else Embedded(settings)
+    engine = Replica(options.connection(brokers, prefix), settings) if brokers else Embedded(settings, detail=False)
     way_in = f"Kafka at {brokers}" if brokers else "POST /v1/frames"
     run_service(engine, listen, lambda url: _log.info("serving %s, with frames from %s", url, way_in))
     _log.info("stopped")

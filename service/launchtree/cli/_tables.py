@@ -1,7 +1,9 @@
 """A report as tables for a person."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
+from statistics import median_low
 
 from rich import box
 from rich.console import Console
@@ -9,10 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from launchtree.cli._terminal import printable
-from launchtree.core._report import Report
+from launchtree.core._report import Report, StepRow
+from launchtree.core._tallies import STEP_PARTS
 from launchtree.core._words import duration, rank_list, size
 
 _MOST_RANKS = 16
+_MOST_OPERATORS = 10
+_NAME_WIDTH = 60
 
 
 def print_report(report: Report) -> None:
@@ -28,6 +33,8 @@ def print_report(report: Report) -> None:
     )
     for job in report.jobs:
         _print_job(console, report, job.job)
+        _print_steps(console, report, job.job)
+        _print_operators(console, report, job.job)
     _table(console, "Dropped", ("reason", ">count"), ((reason, f"{n:,}") for reason, n in report.dropped.items()))
 
 
@@ -72,6 +79,54 @@ def _print_job(console: Console, report: Report, job: str) -> None:
         (
             (str(row.rank), row.node or "-", _time(row.wait_ns), _time(row.caused_wait_ns))
             for row in ranks[:_MOST_RANKS]
+        ),
+    )
+
+
+def _print_steps(console: Console, report: Report, job: str) -> None:
+    by_model: dict[int, list[StepRow]] = {}
+    for step in report.steps:
+        if step.job == job:
+            by_model.setdefault(step.model, []).append(step)
+
+    def cells(model: int, steps: list[StepRow]) -> list[str]:
+        columns = [[getattr(step, f"{part}_ns") for step in steps] for part in STEP_PARTS[:4]]
+        for spans in ([step.get_nexts for step in steps], [step.all_reduces for step in steps]):
+            columns.append([sum(span.end_ns - span.begin_ns for span in each) for each in spans if each])
+        known = [[time_ns for time_ns in column if time_ns is not None] for column in columns]
+        return [str(model), f"{len(steps):,}", *(_time(median_low(times) if times else None) for times in known)]
+
+    _table(
+        console,
+        f"Steps of {job}, medians over ranks and steps",
+        (">model", ">steps", ">iteration", ">forward to backward", ">refresh", ">data bound", ">input", ">all-reduces"),
+        (cells(model, steps) for model, steps in sorted(by_model.items())),
+    )
+
+
+def _print_operators(console: Console, report: Report, job: str) -> None:
+    sums: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for row in report.operators:
+        if row.job == job:
+            sums[row.name, row.phase].update(
+                count=row.count, host=row.total_ns, device=row.device_ns, lookups=row.cache_lookups, hits=row.cache_hits
+            )
+    costliest = sorted(sums.items(), key=lambda item: -max(item[1]["host"], item[1]["device"]))
+    _table(
+        console,
+        f"Operators of {job}"
+        + (f", the costliest {_MOST_OPERATORS} of {len(sums)}" if costliest[_MOST_OPERATORS:] else ""),
+        ("operator", "phase", ">count", ">host", ">device", ">cache hits"),
+        (
+            (
+                name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "...",
+                phase,
+                f"{total['count']:,}",
+                _time(total["host"]),
+                _time(total["device"] or None),
+                f"{total['hits'] / total['lookups']:.0%}" if total["lookups"] else "-",
+            )
+            for (name, phase), total in costliest[:_MOST_OPERATORS]
         ),
     )
 

@@ -93,4 +93,5 @@ def published(header: Frame, tree: OpenTree, run: int, executions: list[Executio
         device_begin_ns=span[0] if span else None,
         device_end_ns=span[1] if span else None,
         communications=communications,
+        operator=tree.operator,
     )

@@ -16,6 +16,8 @@ from launchtree.wire._frames import TIMED_OUT
 
 _ABOUT = "hang:"
 _ORDERLY = ("exit", "closed")
+_STILL_THERE = {None, TIMED_OUT, "end_of_file"}
+"""These say nothing of the process, only of its reports."""
 _PAUSES = 3
 
 
@@ -85,7 +87,7 @@ def _follow(job: Job, context: Context) -> None:
 
 
 def _phase_limit_ns(job: Job, context: Context) -> int:
-    declaring = [member for member in job.members.values() if member.phase is not None and member.ended is None]
+    declaring = [member for member in job.members.values() if member.phase is not None and member.ended in _STILL_THERE]
     if not declaring:
         return 0
     limit_ns = int(context.thresholds.phase_seconds * 1e9)
@@ -119,6 +121,8 @@ def _diagnose(job: Job, waiting: list[int], context: Context) -> _Diagnosis | No
 
     def is_gone(member: Member) -> bool:
         """It stopped reporting, and not together with the ranks that wait."""
+        if member.sent_at is not None and job.read_ns - member.read_at >= context.thresholds.hang_ns // 2:
+            return True
         if member.ended is not None:
             return member.ended in _ORDERLY or not _stands_still(member, context) or member.ended == "error"
         outlived = last_heard_ns - member.heard_ns >= context.thresholds.hang_ns // 2
@@ -134,12 +138,10 @@ def _diagnose(job: Job, waiting: list[int], context: Context) -> _Diagnosis | No
     if not waits or any(not is_gone(members[r]) and not is_current(members[r]) for wait in waits for r in wait.absent):
         return None
     blocked = {rank for wait in waits for rank in wait.waiting}
-    gone = {
-        r
-        for w in waits
-        for r in w.absent + w.present
-        if is_gone(members[r]) and (r in w.absent or any(unfinished(members[r])))
-    }
+    gone = {rank for wait in waits for rank in wait.absent if is_gone(members[rank])}
+    # A rank can also die inside a call.
+    inside = {rank for wait in waits if not wait.absent and not wait.through for rank in wait.present}
+    gone |= {rank for rank in inside if is_gone(members[rank])}
     roots = gone or {rank for wait in waits for rank in wait.absent if rank not in blocked}
     if roots:
         wait = max(
@@ -166,7 +168,12 @@ def _diagnose_rootless(job: Job, waits: list[Wait], blocked: set[int], context: 
     for other in full:
         mismatch = job.findings.get(f"mismatch:{other.group}")
         if mismatch is not None:
-            return _Diagnosis("not_entered", mismatch.ranks, other, f"the ranks disagree: {mismatch.summary}")
+            return _Diagnosis(
+                "not_entered" if mismatch.ranks else "in_transfer",
+                mismatch.ranks,
+                other,
+                f"the ranks disagree: {mismatch.summary}",
+            )
     if wait.unreported:
         if job.running and context.settled_ns < job.created_ns + context.thresholds.hang_ns // 2:
             return None
@@ -196,7 +203,7 @@ def _blame(job: Job, roots: list[int], wait: Wait, blocked: int, *, silent: bool
         cause, what = "not_entered", f"{has} not entered it, though still running"
     elif endings <= set(_ORDERLY):
         cause, what = "not_entered", f"{has} exited without entering it"
-    elif endings <= {None, TIMED_OUT, "end_of_file"}:
+    elif endings <= _STILL_THERE:
         cause, what = "silent", f"{has} stopped reporting: killed, frozen or cut off"
     else:
         cause, what = "silent", f"{has} ended with an error"

@@ -37,6 +37,8 @@ class Member(Struct, gc=False):
     """When it last did that or reported any event."""
     stalled_ns: int | None = None
     """When the summary arrived that first showed it past the hang threshold."""
+    read_at: int = 0
+    """In a file, how far `Job.read_ns` had come at its last line."""
     described: bool = False
     """Its unfinished calls have been compared with its peers'."""
     waited_at: int = 0
@@ -137,6 +139,7 @@ class Lane(Struct, gc=False):
     agreed: int = 0
     """Collectives since the last mismatch."""
     counts: dict[Signature, int] = {}
+    dtypes: set[str | None] = set()
     has_steps: bool = False
     round: Round = field(default_factory=Round)
     marks: dict[int, tuple[int, Totals]] = {}
@@ -156,6 +159,8 @@ class Job(Struct, gc=False):
     heard_ns: int = 0
     clock_ns: int = 0
     """The time that findings get: the log's, or for files the ranks' own."""
+    read_ns: int = 0
+    """In a file, which has no log times: the time that the lines so far span, by their senders' own clocks."""
     live: bool = False
     ended: bool = False
     world_size: int = 0
@@ -181,6 +186,7 @@ class Job(Struct, gc=False):
     findings: dict[str, Finding] = {}
     """The open ones, by what they are about."""
     published_ns: int = 0
+    tensors_changed_ns: dict[str, int] = {}
 
 
 @dataclass

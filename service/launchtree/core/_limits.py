@@ -39,6 +39,11 @@ MAX_SIGNATURES = 256
 
 MAX_JOBS = 1000
 MAX_OPS = 32
+MAX_MODELS = 8
+MAX_OPERATORS = 200
+"""Per job and phase."""
+MAX_DETAIL = 1_000_000
+"""In a report: a job's steps, and a rank's operators of one phase."""
 MAX_REASONS = 64
 OTHER = "other"
 """The label of whatever exceeds a cap on labels."""

@@ -15,8 +15,10 @@ from launchtree.core._limits import MAX_LANES, SECOND_NS
 from launchtree.wire._summaries import Call
 
 _NEWCOMER_NS = 3 * SECOND_NS
-_REORDERING = 4
-"""A rank may finish this many later collectives of a group before an earlier one: gloo has several threads."""
+_REORDERING = 32
+"""A rank may finish this many later collectives of a group before an earlier one, on other threads or streams."""
+_REORDERING_WITH_LOSS = 6
+"""Where frames get lost, a missing call is more likely lost than overtaken."""
 
 
 def add_call(job: Job, rank: int, call: Call, context: Context) -> None:
@@ -56,8 +58,11 @@ def close_ready(job: Job, lane: Lane, context: Context) -> None:
     while lane.order:
         number = lane.order[0]
         if not 0 < size <= lane.open[number].finished:
-            if len(lane.order) <= _REORDERING and job.running == len(job.members):
+            if len(lane.order) <= _REORDERING_WITH_LOSS and job.running == len(job.members):
                 return
+            if 0 < len(lane.reached) == lane.open[number].finished and _nobody_else_comes(job, lane, context):
+                _close_oldest(job, lane, context)
+                continue
             passed = passed or _passed_by_all(job, lane, context)
             if number > passed:
                 return
@@ -102,20 +107,24 @@ def _new_lane(job: Job, call: Call, context: Context) -> Lane:
     return lane
 
 
+def _nobody_else_comes(job: Job, lane: Lane, context: Context) -> bool:
+    if len(lane.reached) >= size_of(job, lane) > 0 or (len(job.members) >= job.world_size > 0 and not job.running):
+        return True
+    return job.live and context.settled_ns >= lane.created_ns + _NEWCOMER_NS
+
+
 def _passed_by_all(job: Job, lane: Lane, context: Context) -> Number:
     """The last collective that no rank will still report."""
     nothing = (-1, -1)
-    if len(lane.reached) < (size_of(job, lane) or len(lane.reached) + 1):
-        everyone_is_here = len(job.members) >= job.world_size > 0 and not job.running
-        if not everyone_is_here and not (job.live and context.settled_ns >= lane.created_ns + _NEWCOMER_NS):
-            return nothing
+    if not _nobody_else_comes(job, lane, context):
+        return nothing
     reporting = (
         number
         for rank, number in lane.reached.items()
         if job.members[rank].ended is None and not context.is_silent(job.members[rank])
     )
     run, seq = min(reporting, default=nothing)
-    return (run - 2, seq) if run > 0 else (run, seq - _REORDERING)
+    return (run - 2, seq) if run > 0 else (run, seq - (_REORDERING_WITH_LOSS if job.lost_frames else _REORDERING))
 
 
 def _close_oldest(job: Job, lane: Lane, context: Context) -> None:

@@ -5,6 +5,7 @@ from launchtree.core import _matching as matching
 from launchtree.core._job import Context, Job, Member
 from launchtree.core._limits import MAX_CLOCK_STEP_NS, MAX_LANES, MAX_RANKS, SECOND_NS
 from launchtree.core._pipelines import link
+from launchtree.core._tensor_findings import add_change
 from launchtree.core._waits import unfinished
 from launchtree.wire._frames import TIMED_OUT
 from launchtree.wire._summaries import Call, Summary
@@ -24,6 +25,8 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> None:
             job.groups[group.group] = group
     for peer in summary.peers:
         link(job, rank, peer)
+    for change in summary.changes:
+        add_change(job, rank, change, context)
     for call in summary.calls:
         matching.add_call(job, rank, call, context)
     if not member.described and member.idle_ns >= SECOND_NS:
@@ -97,6 +100,10 @@ def _track_progress(job: Job, member: Member, summary: Summary, context: Context
         # Its clock was set, which is no time spent.
         member.moved_at += sent_at - member.sent_at
         member.worked_at += sent_at - member.sent_at
+    if not summary.arrived_ns:
+        if member.sent_at is not None:
+            job.read_ns = max(job.read_ns, member.read_at + min(sent_at - member.sent_at, MAX_CLOCK_STEP_NS))
+        member.read_at = job.read_ns
     if summary.events:
         member.worked_at = sent_at
     member.sent_at = sent_at

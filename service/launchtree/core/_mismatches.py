@@ -68,7 +68,7 @@ def _judge(job: Job, lane: Lane, number: Number, match: Match, context: Context)
     def standing(ranks: list[int]) -> tuple[int, bool]:
         # In a tie, the side that does what the group has done before is right.
         call = match.calls[ranks[0]]
-        return len(ranks), (call.op, call.bytes) in lane.counts
+        return len(ranks), (call.op, call.bytes) in lane.counts and call.dtype in lane.dtypes
 
     right, runner_up, *_ = sides = sorted(camps.values(), key=standing, reverse=True)
     culprits = [rank for side in sides[1:] for rank in side] if standing(right) > standing(runner_up) else []

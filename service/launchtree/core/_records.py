@@ -19,6 +19,9 @@ class Queued(Struct, gc=False, eq=False):
     settled: bool = False
     """It has run, or its execution has been given up."""
     compute: bool = False
+    kernel: str = ""
+    """The name of its compute launch."""
+    operator: str | None = None
     tree: OpenTree | None = None
     """The tree that waits for it. These structs are not garbage collected, so the link is cut when the wait ends."""
     replays: list[Execution] | None = None
@@ -42,6 +45,7 @@ class OpenTree(Struct, gc=False, eq=False):
     info: OpInfo | None
     communications: list[Claimed]
     tasks: list[Queued]
+    operator: str | None = None
     captured: bool = False
     starts_step: bool = False
     """It is its group's first launch in a step."""

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from launchtree.core._job import Job
+from launchtree.core._steps import Step
 from launchtree.core._tallies import CollectiveTally, Tallies
 from launchtree.core._words import rank_list
 from launchtree.wire._findings import Finding
@@ -47,6 +49,25 @@ class RankRow(Struct):
     caused_wait_ns: int
 
 
+class StepRow(Step, kw_only=True):
+    job: str
+    rank: int
+
+
+class OperatorRow(Struct):
+    """`rank` is null where only a job's sums were kept."""
+
+    job: str
+    rank: int | None
+    name: str
+    phase: str
+    count: int
+    total_ns: int
+    device_ns: int
+    cache_lookups: int
+    cache_hits: int
+
+
 class Report(Struct):
     jobs: list[JobRow] = []
     findings: list[Finding] = []
@@ -54,8 +75,8 @@ class Report(Struct):
     """What limits the analysis."""
     collectives: list[CollectiveRow] = []
     ranks: list[RankRow] = []
-    steps: list[object] = []
-    operators: list[object] = []
+    steps: list[StepRow] = []
+    operators: list[OperatorRow] = []
     dropped: dict[str, int] = {}
 
 
@@ -74,6 +95,16 @@ def build_report(tallies: Tallies, jobs: Iterable[Job], findings: list[Finding])
             )
         report.ranks += [
             RankRow(name, r, nodes[name][r], tally.waited_ns.get(r, 0), tally.caused_ns.get(r, 0)) for r in ranks
+        ]
+        report.steps += [
+            StepRow(job=name, rank=rank, **asdict(step)) for rank, step in sorted(tally.steps, key=lambda pair: pair[0])
+        ]
+        report.operators += [
+            OperatorRow(name, rank, operator, phase, t.count, t.total_ns, t.device_ns, t.cache_lookups, t.cache_hits)
+            for rank in sorted(tally.operators, key=lambda rank: rank or 0)
+            for phase, names in tally.operators[rank].items()
+            for operator, t in sorted(names.items())
+            if t.count or t.device_ns
         ]
     dropped = Counter(tallies.dropped()) + Counter(lost_frame=sum(row.lost_frames for row in report.jobs))
     report.dropped = dict(sorted(dropped.items()))

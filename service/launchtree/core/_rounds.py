@@ -8,11 +8,11 @@ from launchtree.core import _network as network
 from launchtree.core import _stragglers as stragglers
 from launchtree.core._job import Context, Job, Lane, Lateness, Number, Round, Signature
 from launchtree.core._limits import MAX_SIGNATURES, SECOND_NS
+from launchtree.wire._collectives import NEED_EVERY_RANK
 from launchtree.wire._summaries import Call
 
 _BUS_FACTORS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
 """Bus bandwidth is algorithm bandwidth times this times (n - 1) / n."""
-_NEED_EVERY_RANK = frozenset({*_BUS_FACTORS, "barrier", None})
 _OVERLAPPED = frozenset({"all_reduce", "reduce_scatter", None})
 """Gradients travel like this while the backward pass goes on, so waiting in one need not hold a rank up."""
 _SHORTEST_LIVE_ROUND_NS = SECOND_NS // 4
@@ -38,7 +38,9 @@ def add_match(job: Job, lane: Lane, number: Number, calls: dict[int, Call], size
         current.signatures.clear()
     lane.counts[signature] = lane.counts.get(signature, 0) + 1
     current.signatures.add(signature)
-    if call.op not in _NEED_EVERY_RANK or len(calls) < 2:
+    if len(lane.dtypes) < MAX_SIGNATURES:
+        lane.dtypes.add(call.dtype)
+    if call.op not in NEED_EVERY_RANK or len(calls) < 2:
         return
     current.ops[call.op] = current.ops.get(call.op, 0) + 1
     if len(calls) == size:

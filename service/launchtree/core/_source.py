@@ -5,23 +5,40 @@ from msgspec.structs import replace
 from launchtree.core._finishing import device_span, measure, published
 from launchtree.core._graphs import Graphs
 from launchtree.core._limits import MAX_AGE_NS, MAX_CLOCK_STEP_NS, MAX_GRAPH_IDLE_NS, MAX_THREADS, SECOND_NS
+from launchtree.core._operators import add_span
 from launchtree.core._pairing import Pairing
 from launchtree.core._records import OpenTree, Queued
 from launchtree.core._seen import Seen
+from launchtree.core._steps import Steps
 from launchtree.core._summarising import Summariser
 from launchtree.core._tallies import JobTally
+from launchtree.core._tensors import Tensors
 from launchtree.core._threads import ThreadCache
-from launchtree.wire._events import KINDS, Communication, Event, Execution, Launch, Membership, OpInfo, StepTag, Task
+from launchtree.wire._events import (
+    KINDS,
+    Communication,
+    Event,
+    Execution,
+    Launch,
+    Membership,
+    Operator,
+    OpInfo,
+    Snapshot,
+    StepTag,
+    Task,
+)
 from launchtree.wire._frames import Frame
 from launchtree.wire._trees import Tree
 
 _THREAD_SWEEP_NS = 30 * SECOND_NS
+_MAX_UNNAMED = 32
+_MAX_HELD = 1024
 
 
 class Source:
     def __init__(self, first: Frame, tally: JobTally, trees: list[Tree] | None) -> None:
         self.header = replace(first, events=[], progress=[])
-        self.tally = tally
+        self.count_into(tally)
         self.seen = Seen()
         self.heard_ns = 0
         """When its last record reached the log."""
@@ -32,6 +49,11 @@ class Source:
         self.pairing = Pairing()
         self.graphs = Graphs()
         self.summariser = Summariser()
+        self.steps = Steps()
+        self.tensors = Tensors()
+        self.has_operators = False
+        self.held: dict[OpenTree, tuple[Tree, int]] = {}
+        """Trees that finished before the operator span around them was reported, and the source's age then."""
         self.waiting_trees = 0
         self.unreported: dict[OpenTree, None] = {}
         """Waiting trees that stage 2 has not heard of. Most finish within a second, and it hears of them only then."""
@@ -40,8 +62,13 @@ class Source:
         self.clock_ns: int | None = None
         self._trees = trees
 
+    def count_into(self, tally: JobTally) -> None:
+        self.tally = tally
+        self._operators = tally.operators_of(self.header.rank)
+
     def consume(self, frame: Frame) -> None:
         tally, before_ns = self.tally, self.age_ns
+        self.has_operators |= "operators" in frame.capabilities
         self._advance(frame)
         counts = dict.fromkeys(KINDS, 0)
         for event in frame.events:
@@ -64,6 +91,9 @@ class Source:
         """Bring out or count everything that is held. Counters stay, in case the source was only paused."""
         self.age_ns += MAX_GRAPH_IDLE_NS + 1
         self._expire(threads=True)
+        self._release(list(self.held))
+        for step in self.steps.close(self.tally):
+            self.tally.add_step(self.header.rank, step)
 
     def _thread(self, thread: int) -> ThreadCache:
         cache = self.threads.get(thread)
@@ -102,7 +132,7 @@ class Source:
         captured = self.graphs.tasks
         if captured and key in captured and not self.pairing.awaits(key):
             if captured[key].compute:
-                self.summariser.computed.append(execution)
+                self._count_compute(captured[key], execution)
             self.graphs.add_execution(captured[key], execution, self.age_ns, self._finish, self.tally)
         else:
             self.pairing.add_execution(key, execution, self.age_ns, self._settle)
@@ -111,17 +141,24 @@ class Source:
         if launch.end_ns < launch.begin_ns:
             self.tally.drop("end_before_begin")
             return
+        if not launch.synthetic:
+            launches = self._operators["launch"][launch.name]
+            launches.count += 1
+            launches.total_ns += launch.end_ns - launch.begin_ns
         cache = self._thread(launch.thread)
         tree = cache.claim(launch, self.tally) if cache.communications else None
         if tree is None:
             for queued in cache.tasks[cache.tasks_inside(launch.begin_ns, launch.end_ns)]:
-                if not queued.compute and queued.execution is not None:
-                    self.summariser.computed.append(queued.execution)
-                queued.compute = True
+                if not queued.compute:
+                    queued.compute, queued.kernel = True, launch.name
+                    if queued.execution is not None:
+                        self._count_compute(queued, queued.execution)
         elif known := next((queued.tree for queued in tree.tasks if queued.tree), None):
             self.graphs.amend(known, tree)
         else:
             cache.trees += 1
+            cache.unnamed.append(tree)
+            del cache.unnamed[: -_MAX_UNNAMED if self.has_operators else -1]
             self._open(tree)
 
     def _add_other(self, event: Event) -> None:
@@ -134,8 +171,39 @@ class Source:
             self._thread(event.thread).add_info(event, self.age_ns, self.tally)
         elif type(event) is StepTag:
             self.summariser.add_tag(event)
+            for step in self.steps.add(event, self.tally):
+                self.tally.add_step(self.header.rank, step)
+        elif type(event) is Operator:
+            self._add_operator(event)
+        elif type(event) is Snapshot:
+            for change in self.tensors.add(event, self.tally):
+                self.tally.tensor_changes[change.cause] += 1
+                self.summariser.changes.append(change)
         elif type(event) is Membership:
             self.summariser.memberships.append(event)
+
+    def _add_operator(self, span: Operator) -> None:
+        self.has_operators = True
+        if span.end_ns < span.begin_ns:
+            self.tally.drop("end_before_begin")
+        elif span.phase not in self._operators:
+            self.tally.drop("unknown_phase")
+        else:
+            self._release(add_span(span, self._thread(span.thread), self._operators))
+
+    def _count_compute(self, queued: Queued, execution: Execution) -> None:
+        self.summariser.computed.append(execution)
+        device_ns = execution.end_ns - execution.begin_ns
+        self._operators["launch"][queued.kernel].device_ns += device_ns
+        if queued.operator is not None:
+            self._operators["execute"][queued.operator].device_ns += device_ns
+
+    def _release(self, trees: list[OpenTree]) -> None:
+        for tree in trees:
+            if tree in self.held and self._trees is not None:
+                finished = self.held.pop(tree)[0]
+                finished.operator = tree.operator
+                self._trees.append(finished)
 
     def _open(self, tree: OpenTree) -> None:
         for queued in tree.tasks:
@@ -159,7 +227,7 @@ class Source:
         if execution is None:
             self.tally.drop("task_without_execution")
         elif queued.compute:
-            self.summariser.computed.append(execution)
+            self._count_compute(queued, execution)
         tree = queued.tree
         if tree is not None:
             queued.tree = None
@@ -182,8 +250,14 @@ class Source:
             self.summariser.note_unfinished(tree, run)
         else:
             self.summariser.note_finished(tree, run, span)
-        if self._trees is not None:
-            self._trees.append(published(self.header, tree, run, executions, span))
+        if self._trees is None:
+            return
+        finished = published(self.header, tree, run, executions, span)
+        unnamed = self.has_operators and tree.operator is None and not tree.captured and not tree.launch.synthetic
+        if unnamed and len(self.held) < _MAX_HELD:
+            self.held[tree] = (finished, self.age_ns)
+        else:
+            self._trees.append(finished)
 
     def _advance(self, frame: Frame) -> None:
         clock_ns = frame.sent_ns
@@ -202,6 +276,7 @@ class Source:
         for tree in [tree for tree in self.unreported if tree.communications[0].stamp_ns <= self.age_ns - SECOND_NS]:
             del self.unreported[tree]
             self.summariser.note_unfinished(tree, 1)
+        self._release([tree for tree, (_, since_ns) in self.held.items() if since_ns <= self.age_ns - SECOND_NS])
         if threads:
             for cache in self.threads.values():
                 cache.expire(self.age_ns - MAX_AGE_NS, self.tally)

@@ -41,7 +41,8 @@ class Stage1:
             tally.drop("duplicate_frame")
             return
         self._hear(identity, source, arrived_ns)
-        source.tally = tally
+        if source.tally is not tally:
+            source.count_into(tally)
         tally.frames += 1
         if missing >= ABSURD_GAP:
             tally.drop("seq_jump")
@@ -49,7 +50,8 @@ class Stage1:
         tally.lost_frames += missing
         for reason, count in skipped.items():
             tally.drop(reason, count)
-        _count_reported_drops(source, frame)
+        if _count_reported_drops(source, frame) or missing:
+            source.tensors.interrupt()
         source.summariser.note_frame(frame, missing)
         source.consume(frame)
         if frame.ended is not None:
@@ -113,7 +115,7 @@ class Stage1:
 
     def _close(self, identity: SourceId, now_ns: int) -> Source:
         source = self.ended[identity] = self.sources.pop(identity)
-        source.tally = self._tallies.job(identity[0])
+        source.count_into(self._tallies.job(identity[0]))
         source.heard_ns = now_ns
         source.close()
         while len(self.ended) > MAX_SOURCES or next(iter(self.ended.values())).heard_ns < now_ns - SOURCE_MEMORY_NS:
@@ -121,9 +123,11 @@ class Stage1:
         return source
 
 
-def _count_reported_drops(source: Source, frame: Frame) -> None:
-    known = source.reported_drops
+def _count_reported_drops(source: Source, frame: Frame) -> bool:
+    """Returns whether the producer has dropped anything since its last frame."""
+    known, news = source.reported_drops, False
     for reason, total in frame.dropped.items():
         if total > known.get(reason, 0) and (reason in known or len(known) < MAX_REASONS):
             source.tally.drop_reported(reason, total - known.get(reason, 0))
-            known[reason] = total
+            known[reason], news = total, True
+    return news

@@ -11,6 +11,7 @@ from launchtree.core._job import Context, Job
 from launchtree.core._limits import MAX_ATTEMPTS, MAX_RANKS, SECOND_NS, SOURCE_MEMORY_NS
 from launchtree.core._seen import Seen
 from launchtree.core._tallies import Tallies
+from launchtree.core._tensor_findings import resolve_quiet
 from launchtree.core._thresholds import Thresholds
 from launchtree.wire._findings import Finding
 from launchtree.wire._frames import TIMED_OUT
@@ -107,6 +108,7 @@ class Stage2:
                     mismatches.judge_overdue(job, lane, context)
                     matching.close_ready(job, lane, context)
             hangs.check(job, context)
+            resolve_quiet(job, context)
             if self._is_over(job, newest[job.name], context):
                 self._end(job, context)
             elif job.findings and now_ns - job.published_ns >= REPUBLISH_NS:

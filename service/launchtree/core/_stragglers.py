@@ -25,7 +25,7 @@ _WINDOW = 32
 _MAX_HITS = 4096
 """Over a group's history."""
 _CHANCE = 1e-4
-"""The most that a healthy group may risk, in one round, of one false accusation."""
+"""The most that a healthy job may risk, in one round, of one false accusation."""
 _LEAST_LOST_NS = SECOND_NS // 5
 _FEWEST_ROUNDS = 4
 _QUIET_ROUNDS = 5
@@ -53,7 +53,7 @@ def judge_round(job: Job, lane: Lane, finished: Round, context: Context, *, last
     if last:  # a short recording will get no longer
         needed = min(needed, max(_FEWEST_ROUNDS, len(lane.verdicts)))
     for rank in sorted(hits.keys() - lane.stragglers.keys()):
-        if streak := _streak(lane, rank, needed, context):
+        if streak := _streak(job, lane, rank, needed, context):
             _accuse(job, lane, rank, streak, finished, context)
     return span_ns
 
@@ -136,7 +136,7 @@ def _add_caused(job: Job, lane: Lane, rank: int, lost_ns: int, context: Context)
         member.caused_ns = total_ns
 
 
-def _streak(lane: Lane, rank: int, needed: int, context: Context) -> list[Verdict]:
+def _streak(job: Job, lane: Lane, rank: int, needed: int, context: Context) -> list[Verdict]:
     """The longest run of recent rounds over which a rank is a straggler, if there is one."""
     thresholds = context.thresholds
     recent = lane.verdicts[-max(_WINDOW, 2 * needed) :]
@@ -158,7 +158,7 @@ def _streak(lane: Lane, rank: int, needed: int, context: Context) -> list[Verdic
             continue
         rate = _rate_by_chance(lane, rank, rounds, typical_ns // 2)
         tail = sum(comb(rounds, k) * rate**k * (1 - rate) ** (rounds - k) for k in range(hits, rounds + 1))
-        if tail * recent[-1].ranks < _CHANCE:
+        if tail * len(job.members) < _CHANCE:
             return recent[start:]
     return []
 

@@ -9,6 +9,7 @@ from launchtree.core._finishing import Span, queue_delay_ns
 from launchtree.core._limits import MAX_GROUPS
 from launchtree.core._records import OpenTree
 from launchtree.wire import _tags as tags
+from launchtree.wire._changes import TensorChange
 from launchtree.wire._events import Execution, Membership, StepTag
 from launchtree.wire._frames import Frame
 from launchtree.wire._limits import MAX_INTEGER
@@ -31,6 +32,7 @@ class Summariser(Struct, gc=False):
     calls: list[Call] = []
     memberships: list[Membership] = []
     new_peers: list[int] = []
+    changes: list[TensorChange] = []
     computed: list[Execution] = []
     """Compute that is not yet in the sums."""
     groups: dict[str | None, _Group] = {}
@@ -118,8 +120,9 @@ class Summariser(Struct, gc=False):
             self.calls,
             self.memberships,
             self.new_peers,
+            self.changes,
         )
-        self.calls, self.memberships, self.new_peers = [], [], []
+        self.calls, self.memberships, self.new_peers, self.changes = [], [], [], []
         return summary
 
     def _add_compute(self, until_ns: int) -> None:

@@ -3,11 +3,18 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from launchtree.core._limits import MAX_JOBS, MAX_OPS, MAX_REASONS, OTHER
+from launchtree.core._limits import MAX_DETAIL, MAX_JOBS, MAX_MODELS, MAX_OPERATORS, MAX_OPS, MAX_REASONS, OTHER
+from launchtree.core._operator_tallies import PHASES, Names, Operators
+
+if TYPE_CHECKING:
+    from launchtree.core._steps import Step
 
 DURATION_BOUNDS_NS = (*(step * 10**power for power in range(4, 11) for step in (1, 3)), 10**11)
 BANDWIDTH_BOUNDS = (10**6, 10**7, 10**8, *(step * 10**power for power in (9, 10, 11) for step in (1, 2, 5)), 10**12)
+STEP_BOUNDS_NS = (10**5, *(step * 10**power for power in range(6, 11) for step in (1, 2, 5)), 10**11)
+STEP_PARTS = ("iteration", "forward_backward", "refresh", "data_bound", "all_reduce", "get_next")
 TASK_BOUNDS = (1, 2, 4, 16, 64, 256, 1024)
 _SIZE_BOUNDS = (2**12, 2**16, 2**20, 2**24, 2**28)
 SIZE_CLASSES = ("4KiB", "64KiB", "1MiB", "16MiB", "256MiB", "larger", "unknown")
@@ -58,7 +65,10 @@ class CollectiveTally:
 
 
 class JobTally:
-    def __init__(self) -> None:
+    """With `detail`, as for a report, it also keeps each step, and operators by rank."""
+
+    def __init__(self, *, detail: bool = False) -> None:
+        self.detail = detail
         self.idle_since_ns: int | None = None
         self.frames = 0
         self.lost_frames = 0
@@ -71,6 +81,11 @@ class JobTally:
         self.findings: Counter[str] = Counter()
         self.waited_ns: dict[int, int] = {}
         self.caused_ns: dict[int, int] = {}
+        self.step_parts: dict[str, dict[str, Histogram]] = {}
+        """By model and part."""
+        self.steps: list[tuple[int, Step]] = []
+        self.operators: dict[int | None, Operators] = {}
+        self.tensor_changes: Counter[str] = Counter()
         self._ops: set[str] = set()
 
     def drop(self, reason: str, count: int = 1) -> None:
@@ -80,6 +95,31 @@ class JobTally:
     def drop_reported(self, reason: str, count: int) -> None:
         """Count under a reason that a producer chose."""
         self.drop(reason if reason in self.dropped or len(self.dropped) < MAX_REASONS else OTHER, count)
+
+    def operators_of(self, rank: int) -> Operators:
+        key, most = (rank, MAX_DETAIL) if self.detail else (None, MAX_OPERATORS)
+        if key not in self.operators:
+            self.operators[key] = {phase: Names(most) for phase in PHASES}
+        return self.operators[key]
+
+    def add_step(self, rank: int, step: "Step") -> None:
+        model = str(step.model)
+        parts = self.step_parts.get(model)
+        if parts is None:
+            parts = {part: Histogram(STEP_BOUNDS_NS) for part in STEP_PARTS}
+            parts = self.step_parts.setdefault(model if len(self.step_parts) < MAX_MODELS else OTHER, parts)
+        times_ns = (step.iteration_ns, step.forward_backward_ns, step.refresh_ns, step.data_bound_ns)
+        for part, time_ns in zip(STEP_PARTS, times_ns, strict=False):
+            if time_ns is not None and time_ns >= 0:
+                parts[part].add(time_ns)
+        for part, spans in (("all_reduce", step.all_reduces), ("get_next", step.get_nexts)):
+            for span in spans:
+                if span.begin_ns is not None and span.end_ns is not None and span.end_ns >= span.begin_ns:
+                    parts[part].add(span.end_ns - span.begin_ns)
+        if self.detail and len(self.steps) < MAX_DETAIL:
+            self.steps.append((rank, step))
+        elif self.detail:
+            self.drop("step_not_listed")
 
     def collective(self, op: str | None, size: int | None) -> CollectiveTally:
         key = (op or "unknown", size_class(size))
@@ -96,7 +136,8 @@ class JobTally:
 class Tallies:
     """A process's counters by job. They belong to no partition, so a rebalance never makes one fall."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, detail: bool = False) -> None:
+        self._detail = detail
         self.jobs: dict[str, JobTally] = {}
         self.unattributed = JobTally()
         """For records so bad that their job is unknown."""
@@ -104,7 +145,7 @@ class Tallies:
     def job(self, name: str) -> JobTally:
         tally = self.jobs.get(name)
         if tally is None:
-            tally = self.jobs.setdefault(name if len(self.jobs) < MAX_JOBS else OTHER, JobTally())
+            tally = self.jobs.setdefault(name if len(self.jobs) < MAX_JOBS else OTHER, JobTally(detail=self._detail))
         tally.idle_since_ns = None
         return tally
 

@@ -26,12 +26,14 @@ def _described_ns(entry: tuple[OpInfo, int]) -> int:
 
 
 class ThreadCache:
-    __slots__ = ("_trim_at", "communications", "infos", "tasks", "trees", "trimmed_ns")
+    __slots__ = ("_trim_at", "communications", "infos", "tasks", "trees", "trimmed_ns", "unnamed")
 
     def __init__(self, trees: int = 0) -> None:
         self.tasks: list[Queued] = []
         self.communications: list[Claimed] = []
         self.infos: list[tuple[OpInfo, int]] = []
+        self.unnamed: list[OpenTree] = []
+        """Its latest trees that no operator span has enclosed yet."""
         self.trees = trees
         self.trimmed_ns = -1
         """When the latest compute task that has left the tail was queued."""
@@ -104,6 +106,8 @@ class ThreadCache:
             kept = [claimed for claimed in self.communications if claimed.stamp_ns >= before_ns]
             tally.drop("unclaimed_communication", len(self.communications) - len(kept))
             self.communications = kept
+        if self.unnamed:
+            self.unnamed = [tree for tree in self.unnamed if tree.communications[0].stamp_ns >= before_ns]
         if self.infos:
             infos = [entry for entry in self.infos if entry[1] >= before_ns]
             tally.drop("unclaimed_op_info", len(self.infos) - len(infos))

@@ -6,7 +6,7 @@ from itertools import islice
 
 from launchtree.core._job import Job, Member
 from launchtree.core._limits import MAX_RANKS
-from launchtree.wire._collectives import members_of
+from launchtree.wire._collectives import NEED_EVERY_RANK, members_of
 from launchtree.wire._frames import Progress
 
 _Channel = tuple[str, int | None, int | None]
@@ -25,6 +25,8 @@ class Wait:
     present: list[int] = field(default_factory=list)
     """Ranks that have entered it, whether or not they wait in it."""
     absent: list[int] = field(default_factory=list)
+    through: list[int] = field(default_factory=list)
+    """Ranks that have finished it."""
 
     @property
     def unreported(self) -> int:
@@ -91,3 +93,7 @@ def _take_attendance(job: Job, channel: _Channel, wait: Wait, lanes: dict[int, P
         # A rank that reports no progress at all is not known to be absent.
         if member is not None and (member.progress or "progress" in member.capabilities):
             (wait.present if rank in lanes and lanes[rank].entered >= wait.seq else wait.absent).append(rank)
+    wait.through = [rank for rank, lane in lanes.items() if lane.finished is not None and lane.finished >= wait.seq]
+    if wait.through and wait.op in NEED_EVERY_RANK:
+        # Then all have entered it, and what says otherwise is old news.
+        wait.present, wait.absent = wait.present + wait.absent, []

@@ -97,3 +97,26 @@ FINDING_INFO = _metric(
     (*_JOB, "kind", "severity", "id", "ranks", "nodes", "cause"),
     "1 for each open finding, naming its culprits.",
 )
+
+STEP_TIME = _metric(
+    "step_seconds",
+    "histogram",
+    (*_JOB, "model", "part"),
+    "Each rank's iterations, and their parts: see the page on steps.",
+)
+_OPERATOR = (*_JOB, "operator")
+OPERATOR_CALLS = _metric("operator_calls_total", "counter", (*_OPERATOR, "phase"), "Spans of an operator's phase.")
+OPERATOR_TIME = _metric(
+    "operator_seconds_total", "counter", (*_OPERATOR, "phase"), "Host time in them, nested spans included."
+)
+OPERATOR_DEVICE_TIME = _metric(
+    "operator_device_seconds_total",
+    "counter",
+    (*_OPERATOR, "phase"),
+    "Device time of the compute under an `execute` or `launch` span.",
+)
+OPERATOR_CACHE_LOOKUPS = _metric(
+    "operator_cache_lookups_total", "counter", _OPERATOR, "Spans that say whether the executor cache hit."
+)
+OPERATOR_CACHE_HITS = _metric("operator_cache_hits_total", "counter", _OPERATOR, "Those that say that it did.")
+TENSOR_CHANGES = _metric("tensor_changes_total", "counter", (*_JOB, "cause"), "Unexpected changes of watched tensors.")

@@ -6,6 +6,8 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from launchtree.core._job import Context, Job
+from launchtree.core._limits import MAX_OPERATORS
+from launchtree.core._operator_tallies import Names, over_ranks
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
 from launchtree.core._tallies import Histogram, JobTally, Tallies
@@ -14,7 +16,7 @@ from launchtree.core._words import rank_list
 from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._catalogue import Metric
 
-_KINDS = ("straggler", "hang", "mismatch", "slow_network")
+_KINDS = ("straggler", "hang", "mismatch", "slow_network", "tensor_changed")
 
 
 class Buckets(NamedTuple):
@@ -36,6 +38,7 @@ class Snapshot:
                 sizes.update(jobs=1, open_calls=job.open_calls)
         for name, tally in tallies.jobs.items():
             self._add_tally(name, tally)
+            self._add_operators(name, tally)
             self._add_ranks(name, tally, [job for job, _ in attempts.get(name, ())], most_ranks)
             if name in attempts:
                 self._add_state(name, attempts[name])
@@ -62,6 +65,11 @@ class Snapshot:
             self.set(catalogue.EVENTS, (job, kind), count)
         for reason, count in tally.dropped.items():
             self.set(catalogue.DROPPED, (job, reason), count)
+        for cause, count in tally.tensor_changes.items():
+            self.set(catalogue.TENSOR_CHANGES, (job, cause), count)
+        for model, parts in tally.step_parts.items():
+            for part, histogram in parts.items():
+                self.set(catalogue.STEP_TIME, (job, model, part), histogram)
         for key, collective in tally.collectives.items():
             labels = (job, *key)
             self.set(catalogue.COLLECTIVES, labels, collective.count)
@@ -73,6 +81,20 @@ class Snapshot:
             self.set(catalogue.TRANSFER_TIME, labels, collective.transfer)
             self.set(catalogue.ALGORITHM_BANDWIDTH, labels, collective.algorithm_bandwidth)
             self.set(catalogue.BUS_BANDWIDTH, labels, collective.bus_bandwidth)
+
+    def _add_operators(self, job: str, tally: JobTally) -> None:
+        caches = Names(MAX_OPERATORS)
+        for phase, names in over_ranks(tally.operators.values()).items():
+            for name, operator in names.items():
+                self.set(catalogue.OPERATOR_CALLS, (job, name, phase), operator.count)
+                self.set(catalogue.OPERATOR_TIME, (job, name, phase), operator.total_ns)
+                if operator.device_ns:
+                    self.set(catalogue.OPERATOR_DEVICE_TIME, (job, name, phase), operator.device_ns)
+                if operator.cache_lookups:
+                    caches[name].add(operator)
+        for name, operator in caches.items():
+            self.set(catalogue.OPERATOR_CACHE_LOOKUPS, (job, name), operator.cache_lookups)
+            self.set(catalogue.OPERATOR_CACHE_HITS, (job, name), operator.cache_hits)
 
     def _add_ranks(self, name: str, tally: JobTally, attempts: list[Job], most: int) -> None:
         members = {rank: member for job in attempts for rank, member in job.members.items()}

@@ -24,8 +24,9 @@ _TICK_SECONDS = 0.25
 class Embedded:
     takes_frames = True
 
-    def __init__(self, settings: Settings | None = None, *, trees: bool = False, most_findings: int = 2000) -> None:
-        self.process = Process(settings or Settings(), most_findings)
+    def __init__(self, settings: Settings | None = None, *, trees: bool = False, detail: bool = True) -> None:
+        """`detail` keeps what only a report needs: every step and finding, and operators by rank."""
+        self.process = Process(settings or Settings(), detail=detail)
         self.tallies = self.process.tallies
         self.stage1 = Stage1(self.tallies, trees=trees)
         self.stage2 = Stage2(self.tallies, self.process.settings.thresholds)

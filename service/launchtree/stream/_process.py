@@ -4,20 +4,22 @@ import logging
 import time
 
 from launchtree.core._board import Board
+from launchtree.core._limits import MAX_DETAIL
 from launchtree.core._tallies import Tallies
 from launchtree.stream._settings import Settings
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._findings import Finding
 
 _log = logging.getLogger(__name__)
+_log.addHandler(logging.NullHandler())  # only the service logs findings; a report prints them
 _QUIET_SECONDS = 10
 
 
 class Process:
-    def __init__(self, settings: Settings, most_findings: int = 2000) -> None:
+    def __init__(self, settings: Settings, *, detail: bool = False) -> None:
         self.settings = settings
-        self.tallies = Tallies()
-        self.board = Board(most_findings)
+        self.tallies = Tallies(detail=detail)
+        self.board = Board(MAX_DETAIL) if detail else Board()
         self._quiet_until: dict[str, float] = {}
 
     def reject(self, where: str, error: FrameError) -> None:

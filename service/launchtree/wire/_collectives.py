@@ -22,6 +22,9 @@ _OPS = {
 }
 """Longer spellings stand before those that they contain."""
 
+NEED_EVERY_RANK = frozenset({"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier", None})
+"""No rank finishes one of these before all have entered it. An undescribed collective is taken to be one."""
+
 
 @lru_cache(maxsize=1024)
 def op_name(spelling: str) -> str:

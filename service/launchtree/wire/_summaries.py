@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from launchtree.wire._changes import TensorChange
 from launchtree.wire._events import Membership
 from launchtree.wire._frames import Progress
 
@@ -73,6 +74,7 @@ class Summary(Struct, array_like=True, gc=False):
     groups: list[Membership]
     peers: list[int]
     """Ranks that it has newly sent to or received from; -1 stands for an unknown one."""
+    changes: list[TensorChange] = []
 
 
 class Forwarded(Struct, array_like=True, gc=False):

@@ -1,0 +1,213 @@
+"""Hangs and mismatches as the live service sees them: with log times, partitions and watermarks."""
+
+from dataclasses import replace as changed
+from heapq import merge
+
+import pytest
+from msgspec.structs import replace
+
+from launchtree.core._board import Board
+from launchtree.core._stage1 import Stage1
+from launchtree.core._stage2 import Stage2
+from launchtree.core._tallies import Tallies
+from launchtree.core._thresholds import Thresholds
+from launchtree.simulation._faults import Fault
+from launchtree.simulation._job import simulate, timed_frames
+from launchtree.simulation._scenario import Checkpoints, Restart, Scenario
+from launchtree.wire._frames import Progress
+from launchtree.wire._summaries import Forwarded
+from tests.core.making import SECOND, collective, frame, ran
+from tests.running import run_frames
+
+START = 1000 * SECOND
+
+
+class Cluster:
+    """Two partitions, of even and odd ranks. The odd one's summaries and watermarks come `lag` seconds late."""
+
+    def __init__(self, timed, *, lag=0, speed=1, twice=False, after=20, **thresholds):
+        self.tallies, self.board, self.opened = Tallies(), Board(), {}
+        self.stage2 = Stage2(self.tallies, Thresholds(**thresholds))
+        self.most_open_calls = 0
+        timed = [(START + at // speed, one) for at, one in timed]
+        ticks = [(at, None) for at in range(START, timed[-1][0] + after * SECOND, SECOND // 2)]
+        logs = [self._stage1(number, merge(timed, ticks, key=lambda pair: pair[0]), number * lag) for number in (0, 1)]
+        for at, record in merge(*logs, key=lambda pair: pair[0]):
+            for _ in range(1 + twice):
+                self.stage2.consume(record)
+            self.most_open_calls = max(self.most_open_calls, *(job.open_calls for job in self.stage2.jobs.values()), 0)
+            for finding in self.stage2.take_changes():
+                self.board.post(finding, at)
+                self.opened.setdefault(finding.id, (at - START) / SECOND)
+        self.findings = self.board.findings()
+        self.found = [(finding.kind, finding.ranks, finding.cause, finding.resolution) for finding in self.findings]
+
+    def _stage1(self, partition, timed, lag):
+        stage = Stage1(self.tallies, trees=False)
+        for at, one in timed:
+            if one is None:
+                yield at + lag * SECOND, Forwarded(1, watermarks={partition: at}, partitions=2)
+            elif one.rank % 2 == partition:
+                stage.consume(one, {}, at)
+                for job, summaries in stage.take_summaries().items():
+                    yield at + lag * SECOND, Forwarded(1, job, partition, summaries)
+
+
+def job(*faults, ranks=4, steps=12, **options):
+    return timed_frames(Scenario(ranks, steps, faults, **options))
+
+
+def beats(seconds, **ranks):
+    """Heartbeats twice a second. Each of rank0=..., rank1=... gives its header at a time, or None for no frame."""
+    return [
+        (at, frame(seq, rank=int(name[4:]), sent_ns=at, world_size=len(ranks), **header))
+        for seq, at in enumerate(range(0, seconds * SECOND, SECOND // 2))
+        for name, state in ranks.items()
+        if (header := state(at / SECOND)) is not None
+    ]
+
+
+def at(entered, finished, group="g", **more):
+    return Progress(group, entered, finished, **{"op": "all_reduce", "group_size": 2} | more)
+
+
+STOPPAGES = {
+    "hang": ([1], "not_entered"),
+    "silent": ([1], "silent"),
+    "transfer": ([], "in_transfer"),
+    "stall": ([], "all_stalled"),
+}
+
+
+@pytest.mark.parametrize("kind", STOPPAGES)
+@pytest.mark.parametrize("layout", [{}, {"ranks": 8, "tensor_parallel": 2, "pipeline_parallel": 2}], ids=["flat", "3d"])
+@pytest.mark.parametrize("delivery", [{}, {"lag": 60, "after": 90}, {"speed": 1000}, {"twice": True}], ids=str)
+def test_a_hang_names_its_root_however_the_frames_are_delivered(kind, layout, delivery):
+    assert Cluster(job(Fault(kind, 1), **layout), **delivery).found == [("hang", *STOPPAGES[kind], None)]
+
+
+@pytest.mark.parametrize("kind", STOPPAGES)
+def test_a_hang_opens_just_after_its_threshold_and_resolves_when_the_job_goes_on(kind):
+    frames = list(job(Fault(kind, 1, seconds=20)))
+    cluster = Cluster(frames)
+    assert cluster.found == [("hang", *STOPPAGES[kind], "recovered")]
+    worked = [time / SECOND for time, one in frames if one.events and one.rank == 0]
+    stopped = next(before for before, after in zip(worked, worked[1:], strict=False) if after - before > 15)
+    assert 9.5 <= next(iter(cluster.opened.values())) - stopped <= 12
+    (in_file,) = run_frames(one for _, one in frames)[0].report().findings
+    assert (in_file.ranks, in_file.cause, in_file.resolution) == (*STOPPAGES[kind], "recovered")
+
+
+@pytest.mark.parametrize("delivery", [{}, {"lag": 60, "after": 90}, {"speed": 1000}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"steps": 150},
+        {"checkpoints": Checkpoints(5, 200, True)},
+        {"checkpoints": Checkpoints(5, 200, False)},
+        {"restart": Restart(5, None, 40)},
+        {"restart": Restart(5, "error", 3)},
+        {"lost_frames": 0.05, "steps": 60},
+    ],
+    ids=str,
+)
+def test_lag_replays_phases_restarts_and_the_end_are_no_hang(options, delivery):
+    cluster = Cluster(job(**options), **delivery)
+    assert cluster.found == []
+    assert cluster.stage2.running() == [] or "lost_frames" in options
+    assert "late_call" not in cluster.tallies.dropped()
+
+
+def test_a_restart_that_keeps_its_attempt_is_still_judged():
+    frames = [
+        (time, replace(one, attempt=""))
+        for time, one in job(Fault("input", 2, start=8), steps=24, restart=Restart(6, None, 5))
+    ]
+    assert Cluster(frames).found == [("straggler", [2], "input", "job_ended")]
+
+
+def test_a_hang_turns_critical_and_a_phase_has_its_own_limit():
+    def run(phase, **thresholds):
+        frames = beats(
+            100, rank0=lambda _: {"progress": [at(4, 4)], "phase": phase}, rank1=lambda _: {"progress": [at(5, 4)]}
+        )
+        return [(finding.ranks, finding.severity) for finding in Cluster(frames, after=0, **thresholds).findings]
+
+    assert run(None) == run("train") == run("checkpoint", phase_seconds=60) == [([0], "warning")]
+    assert run(None, critical_seconds=60) == [([0], "critical")]
+    assert run("checkpoint") == []
+
+
+def test_a_rank_that_exits_early_or_is_busy_elsewhere_is_named():
+    waiting = {"progress": [at(5, 4)]}
+    left = beats(
+        30, rank0=lambda _: waiting, rank1=lambda t: {"progress": [at(4, 4)], "ended": "exit"} if t == 0 else None
+    )
+    busy = beats(30, rank0=lambda _: waiting, rank1=lambda t: {"progress": [at(4, 4), at(int(t), int(t), "other")]})
+    assert Cluster(left).found == Cluster(busy).found == [("hang", [1], "not_entered", None)]
+
+
+def test_ranks_that_never_reported_are_not_accused():
+    (finding,) = Cluster(beats(30, rank0=lambda _: {"progress": [at(5, 4, group_size=8)]})).findings
+    assert (finding.ranks, "7 of its 8 ranks do not report" in finding.summary) == ([], True)
+
+
+def test_a_receive_that_is_posted_early_and_a_clock_that_is_set_are_no_hang():
+    def pending(t):
+        return {"progress": [at(int(t), int(t)), at(0, None, op="recv", peer=1, since_ns=0)]}
+
+    assert Cluster(beats(60, rank0=pending, rank1=lambda t: {"progress": [at(int(t), int(t))]})).found == []
+    frames = beats(8, rank0=lambda _: {"progress": [at(5, 4)]}, rank1=lambda _: {"progress": [at(4, 4)]})
+    assert (
+        Cluster([(time, replace(one, sent_ns=time + 3600 * SECOND * (one.seq > 3))) for time, one in frames]).found
+        == []
+    )
+
+
+def test_a_job_whose_steps_are_long_stops_being_called_stalled():
+    def slow(t):
+        return {"progress": [at(int(t // 15), int(t // 15))]}
+
+    assert len(Cluster(beats(300, rank0=slow, rank1=slow), after=0).findings) == 3
+
+
+@pytest.mark.parametrize("field", ["op", "bytes", "dtype"])
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_a_mismatch_names_the_field_and_the_odd_rank_whether_or_not_it_hangs(field, ranks):
+    fault = Fault("mismatch", 1, field=field)
+    assert Cluster(job(changed(fault, seconds=0), ranks=ranks)).found == [("mismatch", [1], field, "job_ended")]
+    assert Cluster(job(fault, ranks=ranks)).found == [
+        ("mismatch", [1], field, None),
+        ("hang", [1], "not_entered", None),
+    ]
+
+
+@pytest.mark.parametrize(("excuse", "count"), [({}, 1), ({"guessed": True}, 0), ({"uneven": True}, 0)])
+def test_guessed_numbers_and_uneven_sizes_support_no_mismatch(excuse, count):
+    info = {"op": "all_to_all", "group": "g", "group_size": 3, "seq": 0} | excuse
+    frames = [
+        frame(0, [*collective(0, 1, info=info | {"bytes": 8 + rank // 2}), ran(1, 5, 9)], rank=rank)
+        for rank in range(3)
+    ]
+    assert [finding.ranks for finding in run_frames(frames)[0].report().findings] == [[2]] * count
+
+
+@pytest.mark.parametrize(
+    "heard",
+    [lambda t: False, lambda t: t > 10 * SECOND, lambda t: t < 10 * SECOND],
+    ids=["missing", "attached late", "gone"],
+)
+def test_a_rank_that_does_not_report_holds_up_neither_memory_nor_the_verdict(heard):
+    frames = [
+        (time, one) for time, one in job(Fault("host", 2, start=40), ranks=8, steps=70) if one.rank != 5 or heard(time)
+    ]
+    cluster = Cluster(frames)
+    assert [found[:3] for found in cluster.found] == [("straggler", [2], "host")]
+    assert cluster.most_open_calls < sum(cluster.tallies.job("simulated").matches) * 8 / 3
+
+
+def test_open_calls_are_bounded_while_other_ranks_files_are_still_to_come():
+    frames = [replace(one, sent_ns=None) for one in simulate(Scenario(4, 60)) if one.rank == 0]
+    cluster = Cluster([(0, one) for one in frames], max_open_calls=50)
+    assert cluster.most_open_calls <= 50
+    assert cluster.tallies.dropped()["match_evicted"]

@@ -1,0 +1,154 @@
+import random
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from launchtree.core._busy import Busy
+from launchtree.importers._paths import read_paths
+from launchtree.simulation._faults import Fault
+from launchtree.simulation._job import simulate
+from launchtree.simulation._scenario import Scenario
+from launchtree.wire._events import Membership, StepTag
+from tests.core.making import SECOND, collective, frame, ran
+from tests.running import RECORDED, run_frames
+
+MS = 10**6
+PLANTED = {
+    "gloo-ddp-slow-host-rank1": (1, "host", 0.96),
+    "gloo-ddp-slow-input-rank2": (2, "input", 0.96),
+    "nccl-ddp-slow-device-rank1": (1, "device", 3.0),
+    "nccl-ddp-slow-input-rank2": (2, "input", 0.96),
+    "nccl-fsdp-slow-host-rank3": (3, "host", 0.96),
+}
+
+
+def report(frames):
+    return run_frames(frames)[0].report()
+
+
+def accused(frames):
+    return [(finding.kind, finding.ranks, finding.cause) for finding in report(frames).findings]
+
+
+def without(kind, frames):
+    return (replace(one, events=[event for event in one.events if not isinstance(event, kind)]) for one in frames)
+
+
+def blocking_job(lateness, *, ranks=4, op="all_reduce", size=2**20, transfer=lambda step: 10 * MS, steps=20):
+    """One collective per 100 ms of work, on clocks that are hours apart. `lateness(step, rank)` is in ns."""
+    events, now = [[] for _ in range(ranks)], 0
+    for step in range(steps):
+        arrivals = [now + 100 * MS + lateness(step, rank) for rank in range(ranks)]
+        now = max(arrivals) + transfer(step)
+        for rank, at in enumerate(arrivals):
+            skew, info = rank * 3600 * SECOND, {"op": op, "group": "g", "group_size": ranks, "seq": step, "bytes": size}
+            events[rank] += [*collective(at + skew - 9, step, info=info), ran(step, at + skew, now + skew)]
+    return [frame(0, own, rank=rank, node=f"n{rank}") for rank, own in enumerate(events)]
+
+
+@pytest.mark.parametrize("folder", sorted(path.name for path in RECORDED.iterdir() if path.is_dir()))
+def test_a_recording_gives_exactly_what_was_planted(folder):
+    findings = report(read_paths([RECORDED / folder])).findings
+    if "healthy" in folder:
+        assert findings == []
+        return
+    rank, cause, seconds = PLANTED[folder]
+    (finding,) = findings
+    assert (finding.kind, finding.ranks, finding.cause, finding.resolution) == ("straggler", [rank], cause, "job_ended")
+    assert finding.lost_ns == pytest.approx(seconds * SECOND, rel=0.25)
+    assert max(finding.evidence.parts, key=lambda part: part.device_begin_ns).rank == rank
+
+
+@pytest.mark.parametrize("folder", PLANTED)
+def test_the_culprit_is_found_without_step_tags(folder):
+    (finding,) = report(without(StepTag, read_paths([RECORDED / folder]))).findings
+    assert finding.ranks == [PLANTED[folder][0]]
+    assert finding.lost_ns == pytest.approx(PLANTED[folder][2] * SECOND, rel=0.25)
+
+
+def test_with_ranks_missing_less_is_claimed():
+    files = sorted(Path(RECORDED / "nccl-ddp-slow-input-rank2").glob("*.gz"))
+    (finding,) = report(read_paths(files[:3])).findings
+    assert (finding.ranks, "only 3 of 4 ranks reported" in finding.summary) == ([2], True)
+    assert accused(read_paths(files[1:3])) == accused(read_paths([*files[:2], files[3]])) == []
+
+
+def test_two_ascend_ranks_of_eight_accuse_nobody_and_the_report_says_why(shared_data):
+    analysis = report(read_paths([shared_data / "ascend/text"]))
+    assert analysis.findings == []
+    assert "only part of group" in analysis.notes[0]
+    assert "2 of 8" in analysis.notes[0]
+
+
+@pytest.mark.parametrize(("op", "factor"), [("all_reduce", 1.5), ("all_gather", 0.75), ("all_to_all", 0.75)])
+def test_bandwidth_comes_from_the_transfer_time_and_waiting_is_reported_apart(op, factor):
+    analysis = report(blocking_job(lambda step, rank: 50 * MS * (rank == 1), op=op, size=10**7))
+    (row,) = analysis.collectives
+    assert (row.transfer_ns, row.algorithm_bandwidth, row.bus_bandwidth) == (20 * 10 * MS, 10**9, factor * 10**9)
+    assert [(rank.wait_ns, rank.caused_wait_ns) for rank in analysis.ranks] == [
+        (SECOND, 0),
+        (0, SECOND),
+        (SECOND, 0),
+        (SECOND, 0),
+    ]
+    assert [(finding.nodes, finding.lost_ns) for finding in analysis.findings] == [(["n1"], SECOND)]
+
+
+def test_a_broadcasts_durations_accuse_nobody():
+    assert accused(blocking_job(lambda step, rank: 50 * MS * (rank == 1), op="broadcast")) == []
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 16])
+@pytest.mark.parametrize("seed", range(5))
+def test_heavy_jitter_in_which_anyone_can_be_last_accuses_nobody(ranks, seed):
+    rng = random.Random(seed)
+    assert accused(blocking_job(lambda *_: int(rng.expovariate(1 / 30) * MS), ranks=ranks, steps=300)) == []
+
+
+def test_one_long_pause_or_a_slight_lag_accuses_nobody():
+    assert (
+        accused(blocking_job(lambda step, rank: (rank == 2) * (60 * SECOND if step == 9 else 3 * MS), steps=200)) == []
+    )
+
+
+def test_two_culprits_are_both_named():
+    found = accused(blocking_job(lambda step, rank: {1: 40 * MS, 2: 60 * MS}.get(rank, 0)))
+    assert sorted(found) == [("straggler", [1], "host"), ("straggler", [2], "host")]
+
+
+def test_a_straggler_resolves_and_a_relapse_is_a_new_finding():
+    first, second = report(blocking_job(lambda step, rank: 50 * MS * (rank == 3 and step % 40 < 15), steps=60)).findings
+    assert (first.resolution, second.ranks, first.id != second.id) == ("recovered", [3], True)
+    assert first.lost_ns == 15 * 50 * MS
+
+
+@pytest.mark.parametrize("roles", [True, False])
+def test_victims_in_other_groups_and_a_heavy_stage_are_not_accused(roles):
+    job = Scenario(
+        16, 12, (Fault("device", 5),), tensor_parallel=2, pipeline_parallel=2, stage_imbalance=0.4, roles=roles
+    )
+    frames = simulate(job)
+    assert accused(frames if roles else without(Membership, frames)) == [("straggler", [5], "device")]
+
+
+def test_a_rise_in_transfer_time_is_a_slow_network_until_it_passes():
+    (finding,) = report(
+        blocking_job(lambda *_: 0, transfer=lambda step: (40 if 10 <= step < 25 else 10) * MS, steps=40)
+    ).findings
+    assert (finding.kind, finding.ranks, finding.resolution, finding.lost_ns) == (
+        "slow_network",
+        [],
+        "recovered",
+        15 * 30 * MS,
+    )
+    assert "4.0 times as long" in finding.summary
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_busy_time_is_the_length_of_the_union(seed):
+    rng, busy = random.Random(seed), Busy()
+    spans = [(begin := rng.randrange(1000), begin + rng.choice([0, 3, 10, 200])) for _ in range(40)]
+    for span in sorted(spans, key=lambda span: span[1]):
+        busy.add(*span)
+    assert busy.total_ns == len({moment for span in spans for moment in range(*span)})
