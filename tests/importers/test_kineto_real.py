@@ -121,7 +121,8 @@ def test_recorded_steps_and_fetches_become_tags():
         expected += [(number, 0, begin), (number, 20_000, fetch[0]), (number, 20_001, fetch[1]), (number, 1, end)]
     events = read_kineto(gzip.decompress(path.read_bytes())).events
     assert len(expected) == 32
-    assert [(e.iteration, e.tag, e.time_ns) for e in events if isinstance(e, StepTag)] == expected
+    tags = [(e.iteration, e.tag, e.time_ns) for e in events if isinstance(e, StepTag)]
+    assert [tag for tag in tags if not 2 <= tag[1] < 20_000] == expected
 
 
 def test_rccl_collectives_agree_with_the_vendors_analysis(shared_data):

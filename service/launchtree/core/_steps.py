@@ -1,7 +1,7 @@
 """Cuts one source's step tags into iterations, model by model. docs/steps.md states the rules.
 
 Tags are edges, which begin and end an iteration, or marks inside one. Both wait in time order. An iteration is cut
-once it has ended with as many marks as the one before, or else when the next one ends. A cut takes marks by their
+once it has ended with as many marks as the one before, or else a few ends later. A cut takes marks by their
 iteration number where the numbers bear each other out, and by time where not. No cut leaves a debt for the next to
 pay, so a lost tag does not travel.
 """
@@ -31,7 +31,9 @@ from launchtree.wire._tags import (
 MAX_MODELS = 64
 MAX_MARKS = 8192
 """Per model, each of: marks that wait for a cut, spans that wait for their end."""
-_MAX_EDGES = 8
+_MAX_EDGES = 16
+_MAX_LAG = 3
+"""Iterations by which the device may trail the host, where numbers tell whose its tags are."""
 _MAX_LEAD = 8
 """Numbers further apart than this in neighbouring iterations are not a count."""
 _PATIENCE = 32
@@ -141,7 +143,9 @@ class _Model(Struct, gc=False):
         self.awaited = None
         while self.edges:
             ends = [e for before, e in zip((self.edge, *self.edges), self.edges, strict=False) if _ends(before, e)]
-            if not closing and len(ends) < 2 and len(self.edges) <= _MAX_EDGES and not (ends and self._whole(ends[0])):
+            lag = _MAX_LAG if ends and ends[0].iteration != ends[-1].iteration else 0
+            overdue = closing or len(ends) > lag + 1 or len(self.edges) > _MAX_EDGES
+            if not overdue and not (ends and self._whole(ends[0])):
                 break
             while True:
                 before, self.edge = self.edge, (edge := self.edges.pop(0))

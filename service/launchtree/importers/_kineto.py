@@ -18,11 +18,13 @@ def read_kineto(data: bytes) -> Trace:
     work = find_work(records)
     groups = Groups(records.distributed)
     timeline = Timeline(records)
-    for call, info in describe_calls(work.calls, groups, records.dropped):
+    calls = list(describe_calls(work.calls, groups, records.dropped))
+    for call, info in calls:
         timeline.add_collective(call, info)
     timeline.add_replays(work.replayed, groups)
     timeline.add_compute(work.compute)
-    timeline.add_tags(step_tags(records.spans, records.dropped))
+    timeline.add_operators(records.operators)
+    timeline.add_tags(step_tags(records.spans, records.dropped, records.operators, calls))
     devices = Counter(kernel.device for kernel in records.kernels)
     return Trace(
         format="kineto",
@@ -33,4 +35,5 @@ def read_kineto(data: bytes) -> Trace:
         pid=records.pid,
         device=str(devices.most_common(1)[0][0]) if devices else None,
         dropped=records.dropped,
+        capabilities=("operators",) if records.operators else (),
     )
