@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from launchtree.importers._kineto import read_kineto
-from launchtree.wire._events import Communication, Execution, Launch, Membership, OpInfo, StepTag, Task
+from launchtree.wire._events import Communication, Execution, Launch, Membership, Operator, OpInfo, StepTag, Task
 from tests.running import trees_of
 
 NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
@@ -72,7 +72,7 @@ def trees(tmp_path):
 
 def test_a_collective_is_reported_children_first():
     events = read_kineto(document(collective(100))).events
-    assert [type(event) for event in events] == [Membership, OpInfo, Task, Communication, Launch, Execution]
+    assert [type(event) for event in events] == [Membership, OpInfo, Task, Communication, Launch, Operator, Execution]
 
 
 def test_the_usual_chain_is_a_full_tree(trees):
@@ -263,6 +263,7 @@ def coalesced(ts):
 
 def test_a_coalesced_kernel_is_described_by_the_calls_before_it(trees):
     found = trees(call(100, params()) + call(130, params()) + coalesced(160) + collective(300))
+    found.sort(key=lambda tree: tree.launch_id)
     assert [(tree.op, tree.bytes, tree.seq) for tree in found] == [("all_reduce", 80, 0), ("all_reduce", 40, 2)]
 
 
@@ -274,6 +275,7 @@ def test_a_coalesced_kernel_alone_has_no_operation_size_or_group(trees):
 def test_a_batch_of_transfers_takes_no_number_from_the_collectives(trees):
     batch = call(100, params("send", {"Rank": 2})) + call(130, params("recv", {"Rank": 0})) + coalesced(160)
     found = trees(batch + collective(300) + collective(400, "send", {"Rank": 2}))
+    found.sort(key=lambda tree: tree.launch_id)
     assert [(tree.op, tree.seq) for tree in found] == [("batch_send_recv", None), ("all_reduce", 0), ("send", 1)]
 
 

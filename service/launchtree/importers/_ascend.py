@@ -12,12 +12,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from launchtree.importers._ascend_operators import operators
 from launchtree.importers._ascend_timeline import Op, Slice, Span, Timeline, parse_timeline
 from launchtree.importers._hccl import ROUNDING_NS, Call, calls_of, describe, run_ending
 from launchtree.importers._kineto_records import Span as FrameworkSpan
 from launchtree.importers._kineto_steps import step_tags
 from launchtree.importers._trace import Trace
-from launchtree.wire._events import Communication, Event, Execution, Launch, OpInfo, StepTag, Task
+from launchtree.wire._events import Communication, Event, Execution, Launch, Operator, OpInfo, StepTag, Task
 
 Runs = list[Slice]
 """One device task: its runs in order, with their subtasks folded."""
@@ -39,7 +40,8 @@ def read_ascend(data: bytes) -> Trace:
         FrameworkSpan(span.name, span.thread, span.begin_ns, span.end_ns)
         for span in sorted(timeline.framework, key=lambda span: (span.begin_ns, -span.end_ns))
     ]
-    events = [*_Translation(timeline).events(), *step_tags(framework, timeline.dropped)]
+    phases = list(operators(timeline.host))
+    events = [*_Translation(timeline).events(), *phases, *step_tags(framework, timeline.dropped)]
     # The sort is stable, and children were made before their parents.
     events.sort(key=_reported_ns)
     devices = {part.device for part in timeline.slices} | {op.device for op in timeline.ops}
@@ -51,13 +53,14 @@ def read_ascend(data: bytes) -> Trace:
         device=None if device is None else str(device),
         dropped=+timeline.dropped,
         likely_rank=device,
+        capabilities=("operators",) if phases else (),
     )
 
 
 def _reported_ns(event: Event) -> int:
     if isinstance(event, Task | OpInfo | StepTag):
         return event.time_ns
-    return event.end_ns if isinstance(event, Communication | Launch | Execution) else 0
+    return event.end_ns if isinstance(event, Communication | Launch | Execution | Operator) else 0
 
 
 class _Translation:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from launchtree.wire._events import Operator
 from launchtree.wire._limits import MAX_INTEGER, MAX_TEXT
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ _RUNTIME = {"cuda_runtime", "cuda_driver", "runtime", "xpu_runtime", "xpu_driver
 _HOST = {"cpu_op", "user_annotation", "operator"}
 _LIBRARIES = ("nccl:", "rccl:")
 _WANTED = ("c10d::", "record_param_comms", *_LIBRARIES, "gloo:", "ProfilerStep#", "enumerate(DataLoader)")
+_NO_OPERATORS = ("record_param_comms", *_LIBRARIES, "gloo:", "ProfilerStep#", "enumerate(DataLoader)")
+"""Annotations that some versions file as operators."""
 
 
 class _File(Struct, rename="camel"):
@@ -102,6 +105,7 @@ class Records:
     """By correlation."""
     spans: list[Span] = field(default_factory=list)
     """In order of their beginning, parents before children."""
+    operators: list[Operator] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
 
 
@@ -240,7 +244,9 @@ def read_records(data: bytes) -> Records:
         recognised = True
         if records.pid is None and category not in _DEVICE:
             records.pid = natural(record.pid)
-        if is_host and not name.startswith(_WANTED):
+        is_operator = is_host and category != "user_annotation" and not name.startswith(_NO_OPERATORS)
+        is_wanted = is_host and name.startswith(_WANTED)
+        if is_host and not (is_operator or is_wanted):
             continue
         name = names.get(name) or names.setdefault(name, name[:MAX_TEXT])
         times = _times(record, base_ns)
@@ -249,7 +255,11 @@ def read_records(data: bytes) -> Records:
         elif times is None:
             records.dropped["span_without_times"] += 1
         elif is_host:
-            records.spans.append(Span(name, threads[record.pid, record.tid], *times, _arguments(raw)))
+            thread = threads[record.pid, record.tid]
+            if is_operator:
+                records.operators.append(Operator(thread, *times, name, "execute"))
+            if is_wanted:
+                records.spans.append(Span(name, thread, *times, _arguments(raw)))
         elif isinstance(record.args, _Ids) and (correlation := natural(record.args.correlation)) is not None:
             records.runtime.setdefault(correlation, Span(name, threads[record.pid, record.tid], *times))
     if not recognised:

@@ -8,13 +8,13 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import count
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from zlib import crc32
 
 from launchtree.importers._kineto_calls import Call, library_span
 from launchtree.importers._kineto_groups import Groups
 from launchtree.importers._kineto_records import UNLAUNCHED_THREAD, UNTIED_THREAD, Kernel, Records, Span
-from launchtree.wire._events import Communication, Event, Execution, Launch, OpInfo, StepTag, Task
+from launchtree.wire._events import Communication, Event, Execution, Launch, Operator, OpInfo, StepTag, Task
 
 
 @dataclass
@@ -147,6 +147,11 @@ class Timeline:
             return False
         index = bisect_right(spans, task.time_ns, key=itemgetter(0))
         return index > 0 and task.time_ns < spans[index - 1][1]
+
+    def add_operators(self, operators: list[Operator]) -> None:
+        """To be added after all launches. Of two with the same times, the file has the parent first."""
+        inner_first = sorted(operators, key=attrgetter("begin_ns"))[::-1]
+        self._filed += [(operator.end_ns, operator) for operator in inner_first]
 
     def add_tags(self, tags: list[StepTag]) -> None:
         self._filed += [(tag.time_ns, tag) for tag in tags]

@@ -108,6 +108,7 @@ class _JobReader:
                 node=trace.node and trace.node[:MAX_TEXT],
                 pid=trace.pid,
                 device=trace.device and trace.device[:MAX_TEXT],
+                capabilities=trace.capabilities,
                 dropped=dict(+trace.dropped),
                 ended="end_of_file" if start + FRAME_EVENTS >= len(events) else None,
             )

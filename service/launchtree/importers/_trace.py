@@ -29,3 +29,4 @@ class Trace:
     """Records that could not be translated, by reason."""
     likely_rank: int | None = None
     """What the records suggest, for when neither the file nor its path states a rank."""
+    capabilities: tuple[str, ...] = ()
