@@ -11,7 +11,7 @@ import msgspec
 
 from launchtree.wire._encoding import encode_compact, encode_readable
 from launchtree.wire._schemas import json_schemas
-from tests.wire.examples import FRAMES, TREE_BATCHES
+from tests.wire.examples import FINDINGS, FRAMES, TREE_BATCHES
 
 SCHEMAS = Path(__file__).resolve().parents[2] / "schemas"
 GOLDEN = SCHEMAS / "golden"
@@ -27,8 +27,8 @@ def golden_frames():
 
 
 def golden_files():
-    batches = {f"{name}.json": msgspec.json.encode(batch) + b"\n" for name, batch in TREE_BATCHES.items()}
-    return golden_frames() | batches
+    records = TREE_BATCHES | FINDINGS
+    return golden_frames() | {f"{name}.json": msgspec.json.encode(record) + b"\n" for name, record in records.items()}
 
 
 def released(golden):

@@ -2,7 +2,18 @@
 
 from msgspec import NODEFAULT
 
-from launchtree.wire._events import Communication, Execution, Launch, Membership, OpInfo, StepTag, Task
+from launchtree.wire._events import (
+    Communication,
+    Execution,
+    Launch,
+    Membership,
+    Operator,
+    OpInfo,
+    Snapshot,
+    StepTag,
+    Task,
+)
+from launchtree.wire._findings import Evidence, Finding, RankPart
 from launchtree.wire._frames import Frame, Progress
 from launchtree.wire._trees import Tree, TreeBatch, TreeCommunication, TreeTask
 
@@ -67,6 +78,30 @@ FRAMES = {
         ],
         ended="exit",
     ),
+    "operators": Frame(
+        1,
+        "llama",
+        3,
+        "node-a/4242/9f3c",
+        3,
+        events=[
+            Operator(6, T, T + 4, "aclnnAdd", "plan", 41, True, "alpha: 1", "float32[2, 3]", "float16[2, 3]"),
+            Operator(thread=7, begin_ns=T + 6, end_ns=T + 8, name="Add", phase="tiling"),
+            Operator(7, T + 5, T + 30, "aclnnAdd", "execute", sequence=41),
+        ],
+        capabilities=("operators",),
+    ),
+    "snapshots": Frame(
+        1,
+        "llama",
+        3,
+        "node-a/4242/9f3c",
+        4,
+        events=[
+            Snapshot(thread=7, time_ns=T, watch=1, tensor="weight", operator="add_", call=2, after=False, checksum=5),
+            Snapshot(7, T + 9, 1, "weight", "add_", 2, True, 2**63 - 1, finite=False, declared=True, number=1),
+        ],
+    ),
 }
 
 TREE_BATCHES = {
@@ -102,7 +137,37 @@ TREE_BATCHES = {
                         [TreeTask(3, 5, 12, "Notify_Wait", True, T + 14, T + 100, T + 180)],
                     ),
                 ],
+                operator="c10d::send",
             ),
         ],
+    ),
+}
+
+FINDINGS = {
+    "finding": Finding(
+        version=1,
+        id="5f1c0a9e7b3d2c48",
+        kind="straggler",
+        severity="warning",
+        job="llama",
+        attempt="2026-09-21T14:13:20",
+        ranks=[3],
+        nodes=["node-a"],
+        cause="input",
+        lost_ns=4_000_000_000,
+        opened_ns=T,
+        updated_ns=T + 60 * 10**9,
+        resolved_ns=T + 60 * 10**9,
+        resolution="recovered",
+        summary="Rank 3 on node-a arrives last because it waits for input.",
+        evidence=Evidence(
+            "dp0",
+            8,
+            8,
+            90,
+            "all_reduce",
+            4096,
+            [RankPart(3, "node-a", "all_reduce", 1, -175, -155, -170, -160, -165, -80)],
+        ),
     ),
 }

@@ -11,10 +11,11 @@ from msgspec.structs import fields
 
 from launchtree.wire._decoding import decode_frame
 from launchtree.wire._events import KINDS
+from launchtree.wire._findings import Finding
 from launchtree.wire._frames import Frame, Progress
 from launchtree.wire._trees import TreeBatch
 from tests.wire.contract import GOLDEN, SCHEMAS, golden_files, golden_frames, regenerate, released, schema_files
-from tests.wire.examples import FRAMES, TREE_BATCHES, default_of
+from tests.wire.examples import FINDINGS, FRAMES, TREE_BATCHES, default_of
 
 
 def validator(name):
@@ -65,6 +66,13 @@ def test_a_golden_frame_is_read_and_written_as_it_was_released(file):
 def test_a_golden_tree_batch_is_read_as_it_was_released(name):
     assert msgspec.json.decode((GOLDEN / f"{name}.json").read_bytes(), type=TreeBatch) == TREE_BATCHES[name]
     validator("tree-batch").validate(readable(name))
+
+
+@pytest.mark.parametrize("name", FINDINGS)
+def test_a_golden_finding_is_read_as_it_was_released(name):
+    assert msgspec.json.decode((GOLDEN / f"{name}.json").read_bytes(), type=Finding) == FINDINGS[name]
+    validator("finding").validate(readable(name) | {"later": 1})
+    assert not validator("finding").is_valid(readable(name) | {"ranks": None})
 
 
 @pytest.mark.parametrize("struct", [Frame, Progress, *KINDS], ids=lambda struct: struct.__name__)

@@ -11,6 +11,7 @@ from launchtree.wire import _limits, _tags
 from launchtree.wire._decoding import decode_frame
 from launchtree.wire._encoding import encode_compact
 from launchtree.wire._events import KINDS, GroupSize, Membership, Natural, Rank, String, Text
+from launchtree.wire._findings import Evidence, Finding, RankPart
 from launchtree.wire._frames import Frame, Name, Progress
 from launchtree.wire._trees import Tree, TreeBatch, TreeCommunication, TreeTask
 from tests.wire.contract import SCHEMAS
@@ -27,6 +28,7 @@ SCALARS = {
     String: "string",
     Name: "name",
     Text: "text",
+    Evidence: "object",
 }
 TYPES = SCALARS | {annotation | None: f"{name}?" for annotation, name in SCALARS.items()}
 HEADINGS = {Frame: "Header", Progress: "Progress"} | {
@@ -68,6 +70,19 @@ def test_no_kind_is_described_that_does_not_exist():
 )
 def test_a_table_gives_each_key_and_type_of_a_tree(heading, struct):
     assert [row[:2] for row in table(heading)] == [[field.name, type_name(field)] for field in fields(struct)]
+
+
+@pytest.mark.parametrize(("heading", "struct"), [("Finding", Finding), ("Evidence", Evidence), ("Part", RankPart)])
+def test_a_table_gives_each_key_and_type_of_a_finding(heading, struct):
+    assert [row[:2] for row in table(heading)] == [[field.name, type_name(field)] for field in fields(struct)]
+
+
+def test_every_example_of_a_readable_event_is_valid():
+    events = [json.loads(line) for line in re.findall(r'^{"kind".*', SPECIFICATION, re.MULTILINE)]
+    frame = {"version": 1, "job": "j", "rank": 0, "source": "s", "seq": 0, "events": events}
+    decoded, skipped = decode_frame(json.dumps(frame).encode())
+    assert len(decoded.events) == len(events) > 0
+    assert not skipped
 
 
 def test_the_limits_are_those_of_the_code():

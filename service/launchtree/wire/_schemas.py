@@ -10,6 +10,7 @@ import msgspec
 
 from launchtree.wire import _readable
 from launchtree.wire._events import KINDS
+from launchtree.wire._findings import Finding
 from launchtree.wire._frames import Frame
 from launchtree.wire._limits import VERSION
 from launchtree.wire._trees import TreeBatch
@@ -21,6 +22,7 @@ def json_schemas() -> dict[str, dict[str, Any]]:
         "frame.schema.json": _readable_frame(),
         "frame-compact.schema.json": _compact_frame(),
         "tree-batch.schema.json": _open_schema(TreeBatch),
+        "finding.schema.json": _open_schema(Finding),
     }
 
 
