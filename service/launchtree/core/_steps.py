@@ -173,14 +173,7 @@ class _Model(Struct, gc=False):
     def _cut(self, begin: StepTag | None, end: StepTag, following: StepTag | None, tally: JobTally) -> list[Step]:
         number, loop = end.iteration, end.tag == ITERATION_END
         begin_ns = None if begin is None else begin.time_ns
-        witnesses = {mark.number for mark in self.marks if _before(mark, end.time_ns)}
-        if begin is not None and begin.tag in _BEGINS:
-            witnesses.add(begin.iteration)
-        counted = (
-            number != self.number
-            and (following is None or following.iteration > number)
-            and (not witnesses or (number in witnesses and max(witnesses) - number <= _MAX_LEAD))
-        )
+        counted = self._is_counted(begin, end, following)
         steps = []
         if counted:
             earlier = self._take([mark.number < number for mark in self.marks])
@@ -197,17 +190,29 @@ class _Model(Struct, gc=False):
             own = self._take([_before(mark, end.time_ns) for mark in self.marks])
             self.expected = len(own)
             while loop and _passes(own) > 1:
-                first, own = _split(own, overlapping=False)
+                first, own = _split(own)
                 steps.append(self._step(None, begin_ns, None, first, tally))
                 begin_ns = None
-        points = [mark.tag for mark in own if mark.tag < ALL_REDUCE]
-        if loop and BACKWARD_END in points and points[-1] == FORWARD_BEGIN:
-            own, ahead = _split(own, overlapping=True)
+        if loop and not (counted and self.counted):
+            own, ahead = _split_overlap(own)
             self.marks = sorted(ahead + self.marks, key=_BY_BEGIN)
         self._give_up_spans(number if counted else None, end.time_ns, tally)
         steps.append(self._step(number if counted else None, begin_ns, end.time_ns, own, tally))
         self.number, self.counted = number, counted
         return steps
+
+    def _is_counted(self, begin: StepTag | None, end: StepTag, following: StepTag | None) -> bool:
+        """Whether the end's number is new, shared by its iteration, and passed by the next. A lone 0 says nothing."""
+        number = end.iteration
+        witnesses = {mark.number for mark in self.marks if _before(mark, end.time_ns)}
+        if begin is not None and begin.tag in _BEGINS:
+            witnesses.add(begin.iteration)
+        following = following or next((edge for edge in self.edges if edge.tag in _BEGINS), None)
+        return (
+            number != self.number
+            and (number > 0 if following is None else following.iteration > number)
+            and (not witnesses or (number in witnesses and max(witnesses) - number <= _MAX_LEAD))
+        )
 
     def _abandon(self, begin: StepTag, edge: StepTag, tally: JobTally) -> list[Step]:
         """What began did not end: its end was lost, or it is the nothing that follows a loop's last iteration."""
@@ -236,7 +241,7 @@ class _Model(Struct, gc=False):
                     break
                 own = self._take(chosen)
             elif closing or self.laps >= (_PATIENCE if self.number is None else 2):
-                own, self.marks = _split(self.marks, overlapping=False)
+                own, self.marks = _split(self.marks)
             else:
                 break
             end_ns = max(mark.end_ns for mark in own)
@@ -314,18 +319,32 @@ def _passes(marks: list[_Mark]) -> int:
     return points.count(bytes((FORWARD_BEGIN, BACKWARD_END)))
 
 
-def _split(marks: list[_Mark], *, overlapping: bool) -> tuple[list[_Mark], list[_Mark]]:
-    """One iteration's marks and the rest, going by their order alone: what comes again belongs to the next."""
+def _split(marks: list[_Mark]) -> tuple[list[_Mark], list[_Mark]]:
+    """The first iteration's marks and the rest, by their order alone: the next begins where something comes again."""
     seen: set[int] = set()
-    own: list[_Mark] = []
-    rest: list[_Mark] = []
     for index, mark in enumerate(marks):
-        again = mark.tag in seen or (mark.tag == FORWARD_BEGIN and BACKWARD_END in seen)
-        if not overlapping and (again or (mark.tag == GET_NEXT and BACKWARD_END in seen)):
-            return own, marks[index:]
-        (rest if again and BACKWARD_END in seen else own).append(mark)
+        if mark.tag in seen or (mark.tag in (FORWARD_BEGIN, GET_NEXT) and BACKWARD_END in seen):
+            return marks[:index], marks[index:]
         seen.add(mark.tag)
-    return own, rest
+    return marks, []
+
+
+def _split_overlap(marks: list[_Mark]) -> tuple[list[_Mark], list[_Mark]]:
+    """A loop's iteration, and what the next one has done before this one ended."""
+    tags = [mark.tag for mark in marks]
+    if BACKWARD_END in tags:
+        turn = len(tags) - tags[::-1].index(BACKWARD_END)
+    else:
+        turn = tags.index(FORWARD_BEGIN) + 1 if FORWARD_BEGIN in tags else len(tags)
+    seen = set(tags[:turn])
+    begun = BACKWARD_END in seen and FORWARD_BEGIN in tags[turn:]
+    own, ahead = marks[:turn], list[_Mark]()
+    for mark in marks[turn:]:
+        again, fetch = mark.tag in seen, mark.tag >= GET_NEXT
+        is_next = (again or fetch or mark.tag == FORWARD_BEGIN) if begun else (again and fetch)
+        (ahead if is_next else own).append(mark)
+        seen.add(mark.tag)
+    return own, ahead
 
 
 class Steps(Struct, gc=False):
