@@ -2,6 +2,7 @@
 
 from dataclasses import replace as changed
 from heapq import merge
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -29,7 +30,7 @@ class Cluster:
         self.tallies, self.board, self.opened = Tallies(), Board(), {}
         self.stage2 = Stage2(self.tallies, Thresholds(**thresholds))
         self.most_open_calls = 0
-        timed = [(START + at // speed, one) for at, one in timed]
+        timed = [(START + int(at) // speed, one) for at, one in timed]
         ticks = [(at, None) for at in range(START, timed[-1][0] + after * SECOND, SECOND // 2)]
         logs = [self._stage1(number, merge(timed, ticks, key=lambda pair: pair[0]), number * lag) for number in (0, 1)]
         for at, record in merge(*logs, key=lambda pair: pair[0]):
@@ -92,7 +93,7 @@ def test_a_hang_opens_just_after_its_threshold_and_resolves_when_the_job_goes_on
     cluster = Cluster(frames)
     assert cluster.found == [("hang", *STOPPAGES[kind], "recovered")]
     worked = [time / SECOND for time, one in frames if one.events and one.rank == 0]
-    stopped = next(before for before, after in zip(worked, worked[1:], strict=False) if after - before > 15)
+    stopped = next(before for before, after in pairwise(worked) if after - before > 15)
     assert 9.5 <= next(iter(cluster.opened.values())) - stopped <= 12
     (in_file,) = run_frames(one for _, one in frames)[0].report().findings
     assert (in_file.ranks, in_file.cause, in_file.resolution) == (*STOPPAGES[kind], "recovered")

@@ -119,6 +119,7 @@ class Episode(Struct, gc=False):
     """A fault that is going on in one group."""
 
     total: Hit = field(default_factory=Hit)
+    length: int = 0
     quiet: int = 0
     """Rounds since it last showed."""
 

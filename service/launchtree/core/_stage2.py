@@ -122,7 +122,7 @@ class Stage2:
         if not job.running:
             return quiet_ns >= (self._thresholds.hang_ns if job.live else _NEXT_FILE_NS)
         # An attempt that was killed sends no last frames, but its successor shows that it is over.
-        replaced = newest is not job and newest.created_ns >= job.heard_ns - self._thresholds.hang_ns
+        replaced = newest is not job and self.settled_ns >= newest.created_ns >= job.heard_ns - self._thresholds.hang_ns
         if replaced and all(m.ended is not None or context.is_silent(m) for m in job.members.values()):
             return True
         return quiet_ns >= _ABANDONED_NS

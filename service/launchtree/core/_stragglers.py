@@ -8,7 +8,7 @@ Somebody is always last, so hits alone accuse nobody. A rank is a straggler when
 to be chance at the rate at which the group's other ranks get hits of that size.
 """
 
-from math import comb
+from math import comb, exp, lgamma
 from statistics import median_high, median_low
 
 from msgspec.structs import astuple
@@ -25,7 +25,9 @@ _WINDOW = 32
 _MAX_HITS = 4096
 """Over a group's history."""
 _CHANCE = 1e-4
-"""The most that a healthy job may risk, in one round, of one false accusation."""
+"""The most that a healthy job may risk, in one round, of one false accusation. It shrinks as the history grows, to
+2e-8: a job takes millions of steps, while a recording of eight still has to be judged."""
+_SHORT_HISTORY = 8
 _LEAST_LOST_NS = SECOND_NS // 5
 _FEWEST_ROUNDS = 4
 _QUIET_ROUNDS = 5
@@ -156,27 +158,42 @@ def _streak(job: Job, lane: Lane, rank: int, needed: int, context: Context) -> l
             span_ns = sum(verdict.span_ns for verdict in recent[start:])
         if lost_ns < max(_LEAST_LOST_NS, thresholds.straggler_share * span_ns):
             continue
-        rate = _rate_by_chance(lane, rank, rounds, typical_ns // 2)
-        tail = sum(comb(rounds, k) * rate**k * (1 - rate) ** (rounds - k) for k in range(hits, rounds + 1))
-        if tail * len(job.members) < _CHANCE:
+        tail = _chance(hits, rounds, *_hits_on_others(lane, rank, rounds, typical_ns // 2))
+        if tail * len(job.members) < _CHANCE * min(1, _SHORT_HISTORY / len(lane.verdicts)) ** 3:
             return recent[start:]
     return []
 
 
-def _rate_by_chance(lane: Lane, rank: int, rounds: int, least_ns: int) -> float:
-    """How often a rank of this group gets such a hit, leaving out the suspect's streak and those of its like."""
+def _chance(hits: int, rounds: int, seen: int, chances: int) -> float:
+    """Of at least so many hits, at a rate that is only known from `seen` in `chances`: a beta-binomial tail."""
+
+    def log_beta(a: float, b: float) -> float:
+        return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+    a, b = seen + 0.1, max(0, chances - seen) + 0.5
+    return sum(comb(rounds, k) * exp(log_beta(a + k, b + rounds - k) - log_beta(a, b)) for k in range(hits, rounds + 1))
+
+
+def _hits_on_others(lane: Lane, rank: int, rounds: int, least_ns: int) -> tuple[int, int]:
+    """How many hits of this size the group's ranks got, in how many chances, without the suspect and its like."""
     earlier, streak = lane.verdicts[:-rounds], lane.verdicts[-rounds:]
     counts: dict[int, int] = {}
     for verdict in streak:
         for other, hit in verdict.hits.items():
             if hit.lost_ns >= least_ns:
                 counts[other] = counts.get(other, 0) + 1
-    alike = {other for other, count in counts.items() if count >= 0.8 * counts[rank]}
-    left_out = lane.stragglers.keys() | (alike if 2 * len(alike) <= streak[-1].ranks else {rank})
+    alike = {other for other, count in counts.items() if count >= 0.8 * max(counts[rank], rounds)} | {rank}
+    left_out = alike if 2 * len(alike) <= streak[-1].ranks else {rank}
+    left_out |= {other for other, episode in lane.stragglers.items() if _is_steady(episode)}
     hits = sum(count for other, count in counts.items() if other not in left_out)
     hits += sum(hit.lost_ns >= least_ns and other not in left_out for v in earlier for other, hit in v.hits.items())
     chances = sum(max(0, verdict.ranks - len(left_out)) for verdict in lane.verdicts)
-    return min(1.0, (hits + 0.5) / (chances + 1))
+    return hits, chances
+
+
+def _is_steady(episode: Episode) -> bool:
+    """Whether its hits were surely a fault. Leaving others out of a group's noise would let one error breed more."""
+    return episode.total.rounds >= 0.9 * episode.length
 
 
 def _add(total: Hit, verdict: Verdict, rank: int) -> Hit:
@@ -187,7 +204,7 @@ def _add(total: Hit, verdict: Verdict, rank: int) -> Hit:
 
 
 def _accuse(job: Job, lane: Lane, rank: int, streak: list[Verdict], finished: Round, context: Context) -> None:
-    episode = lane.stragglers[rank] = Episode()
+    episode = lane.stragglers[rank] = Episode(length=len(streak))
     for verdict in streak:
         episode.total = _add(episode.total, verdict, rank)
     about = f"straggler:{rank}"
@@ -218,13 +235,14 @@ def _follow(job: Job, lane: Lane, rank: int, finished: Round, context: Context) 
         episode.quiet += 1
         if episode.quiet >= _QUIET_ROUNDS:
             del lane.stragglers[rank]
-            for old in lane.verdicts:  # they were a fault, not the group's noise
+            for old in lane.verdicts[-episode.length - episode.quiet :] if _is_steady(episode) else ():
                 old.hits.pop(rank, None)
             if not any(rank in other.stragglers for other in job.lanes.values()):
                 resolve(job, context, about)
         return
     for verdict in lane.verdicts[-1 - episode.quiet :]:
         episode.total = _add(episode.total, verdict, rank)
+    episode.length += 1 + episode.quiet
     episode.quiet, total, finding = 0, episode.total, job.findings.get(about)
     # Each of its groups sees the same loss, or a part of it.
     if finding is not None and total.lost_ns >= (finding.lost_ns or 0):
