@@ -53,7 +53,8 @@ torch: $(INSTALLED)
 			'torch==2.13.0+cpu' numpy 2>/dev/null \
 		|| $(MAKE) --no-print-directory torch-from-conda
 
-# The .pth file puts conda's packages after the environment's own, so that they replace none.
+# The .pth file puts conda's packages after the environment's own, so that they replace none. It also loads
+# conda's C++ library, since PyTorch cannot be imported once another extension has loaded the system's older one.
 .PHONY: torch-from-conda
 torch-from-conda:
 	@command -v micromamba >/dev/null || { \
@@ -61,8 +62,10 @@ torch-from-conda:
 	version=$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])') \
 		&& micromamba create --quiet --yes --prefix $(abspath $(VENV))/torch --override-channels --channel conda-forge \
 			python=$$version 'pytorch=2.10.0=cpu_generic*' numpy \
-		&& echo ../../../torch/lib/python$$version/site-packages >$(VENV)/lib/python$$version/site-packages/torch.pth
-	$(BIN)/python -c 'import torch'
+		&& printf '%s\n' ../../../torch/lib/python$$version/site-packages \
+			'import ctypes, sys; sys.platform == "linux" and ctypes.CDLL("$(abspath $(VENV))/torch/lib/libstdc++.so.6")' \
+			>$(VENV)/lib/python$$version/site-packages/torch.pth
+	$(BIN)/python -c 'import aiohttp, torch'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \

@@ -1,5 +1,6 @@
 """Fixtures for real components and real data. docs/development.md describes them."""
 
+import importlib.util
 import os
 import shutil
 import uuid
@@ -82,3 +83,11 @@ def promtool():
 @pytest.fixture(scope="session")
 def kcat():
     return _program("kcat", "kcat")
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """The module, for the CPU."""
+    if importlib.util.find_spec("torch") is None:
+        _missing("PyTorch", "run `make torch`")
+    return importlib.import_module("torch")

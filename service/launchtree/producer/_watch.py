@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from xxhash import xxh3_64_intdigest
@@ -123,7 +124,7 @@ class TensorWatch:
             try:
                 from launchtree.producer._torch_private import around_operators
 
-                stack.enter_context(around_operators(self.before, self.after))
+                stack.enter_context(around_operators(self.before, self.after, partial(self._safely, self._replace)))
             except Exception as error:
                 self._drop("no_torch", f"PyTorch's operators are not watched: {error}")
             self._safely(self._start_afresh)
@@ -162,6 +163,11 @@ class TensorWatch:
         """Operators ran unseen, so a change since the last snapshot proves nothing."""
         for watched in self._watched():
             watched.number += 1
+
+    def _replace(self, old: Any, new: Any) -> None:
+        for watched in self._in_window:
+            if watched.target is old:
+                watched.target = new
 
     def _has_room(self) -> bool:
         if len(self._in_window) + len(self._by_hand) < MAX_WATCHED:
