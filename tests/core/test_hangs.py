@@ -212,3 +212,18 @@ def test_open_calls_are_bounded_while_other_ranks_files_are_still_to_come():
     cluster = Cluster([(0, one) for one in frames], max_open_calls=50)
     assert cluster.most_open_calls <= 50
     assert cluster.tallies.dropped()["match_evicted"]
+
+
+def test_a_rank_whose_death_made_its_peers_fail_is_named():
+    def failing(t):
+        return {"progress": [at(5, 4)], "ended": "error" if t == 2 else None} if t <= 2 else None
+
+    def killed(t):
+        return {"progress": [at(4, 4)]} if t < 2 else None
+
+    assert Cluster(beats(5, rank0=failing, rank1=killed)).found == [("hang", [1], "silent", None)]
+    assert (
+        Cluster(beats(5, rank0=failing, rank1=failing)).found
+        == Cluster(beats(5, rank0=killed, rank1=killed)).found
+        == []
+    )

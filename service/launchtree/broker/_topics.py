@@ -12,6 +12,7 @@ DEFAULT_PARTITIONS = 12
 MAX_RECORD_BYTES = 17 * 2**20
 """The largest frame, and room for Kafka's own headers."""
 _DAY_MS = 86_400_000
+_EAGER_COMPACTION = {"segment.bytes": str(2**27), "segment.ms": "600000", "delete.retention.ms": "600000"}
 _CONNECT_SECONDS = 10
 
 
@@ -28,11 +29,17 @@ class Topic:
     name: str
     retention_ms: int
     service_rights: tuple[str, ...]
+    compacted: bool = False
 
     @property
     def settings(self) -> dict[str, str]:
         return {
-            "cleanup.policy": "delete",
+            # Retention also removes what an owner wrote and never committed.
+            **(
+                {"cleanup.policy": "compact,delete", **_EAGER_COMPACTION}
+                if self.compacted
+                else {"cleanup.policy": "delete"}
+            ),
             "retention.ms": str(self.retention_ms),
             "max.message.bytes": str(MAX_RECORD_BYTES),
             # A source times out by the brokers' clock, whatever its own host thinks the time is.
@@ -45,7 +52,9 @@ EVENTS = Topic("events", _DAY_MS // 4, ("Read", "Write"))
 TREES = Topic("trees", _DAY_MS, ("Write",))
 PROGRESS = Topic("progress", _DAY_MS // 4, ("Read", "Write"))
 FINDINGS = Topic("findings", 30 * _DAY_MS, ("Read", "Write"))
-TOPICS = (EVENTS, TREES, PROGRESS, FINDINGS)
+CHECKPOINTS = Topic("checkpoints", 7 * _DAY_MS, ("Read", "Write"), compacted=True)
+REJECTED = Topic("rejected", 3 * _DAY_MS, ("Write",))
+TOPICS = (EVENTS, TREES, PROGRESS, FINDINGS, CHECKPOINTS, REJECTED)
 STAGE1_GROUP = "stage1"
 STAGE2_GROUP = "stage2"
 GROUPS = (STAGE1_GROUP, STAGE2_GROUP)

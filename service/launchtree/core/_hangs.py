@@ -35,6 +35,7 @@ def check(job: Job, context: Context) -> None:
         _follow(job, context)
         return
     if not job.stalled:
+        _check_failed_calls(job, context)
         return
     waiting = sorted(rank for rank in job.stalled if any(unfinished(job.members[rank])))
     witnesses = waiting or sorted(job.stalled)
@@ -62,6 +63,37 @@ def check(job: Job, context: Context) -> None:
         _follow(job, context)
 
 
+def _check_failed_calls(job: Job, context: Context) -> None:
+    """Over gloo, the peers of a rank that was killed do not wait for it: their call fails, and they end."""
+    if job.running == len(job.members):
+        return
+    failed = [rank for rank, member in job.members.items() if member.ended == "error" and any(unfinished(member))]
+    silent = [
+        rank for rank, member in job.members.items() if member.ended in _STILL_THERE and context.is_silent(member)
+    ]
+    # A launcher kills the survivors too. Where more vanished than failed, the first cannot be told.
+    if not silent or len(silent) > len(failed) or sum(m.ended is None for m in job.members.values()) > len(silent):
+        return
+    waits = [wait for wait in waits_of(job, failed) if not set(silent).isdisjoint(wait.absent + wait.present)]
+    if waits:
+        wait, job.hang_witnesses = waits[0], []
+        summary = (
+            f"{named(job, silent)} vanished, and {wait.op or 'collective'} {wait.seq} of group {wait.group} "
+            f"then failed on {named(job, wait.waiting)}"
+        )
+        evidence = _evidence(job, _Diagnosis("silent", silent, wait, summary))
+        open_finding(
+            job,
+            context,
+            _ABOUT,
+            (wait.group, wait.seq),
+            ranks=silent,
+            cause="silent",
+            summary=summary,
+            evidence=evidence,
+        )
+
+
 def _opening(idle_ns: int) -> str:
     return f"stuck for {duration(idle_ns)}: "
 
@@ -69,6 +101,10 @@ def _opening(idle_ns: int) -> str:
 def _follow(job: Job, context: Context) -> None:
     finding = job.findings[_ABOUT]
     witnesses = [job.members[rank] for rank in job.hang_witnesses]
+    if not witnesses:
+        if not any(context.is_silent(job.members[rank]) for rank in finding.ranks):
+            resolve(job, context, _ABOUT, "job_ended")
+        return
     idle_ns = max(
         (member.idle_ns for rank, member in zip(job.hang_witnesses, witnesses, strict=True) if rank in job.stalled),
         default=0,

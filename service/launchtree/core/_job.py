@@ -45,6 +45,11 @@ class Member(Struct, gc=False):
     caused_ns: int = 0
 
     @property
+    def uncovered(self) -> bool:
+        """Its producer runs, but could not hook the job."""
+        return "uncovered" in self.capabilities
+
+    @property
     def idle_ns(self) -> int:
         return 0 if self.sent_at is None else self.sent_at - self.moved_at
 

@@ -122,6 +122,10 @@ def _notes(job: Job) -> list[str]:
         notes.append(f"{job.name}: only part of {len(partial) - 4} more groups reported")
     if not partial and len(job.members) < job.world_size:
         notes.append(f"{job.name}: only part of the job reported, {len(job.members)} of {job.world_size} ranks")
+    if uncovered := [rank for rank, member in job.members.items() if member.uncovered]:
+        notes.append(
+            f"{job.name}: ranks {rank_list(uncovered)} could not be hooked, so nothing is known of their health"
+        )
     if job.lost_frames:
         notes.append(f"{job.name}: {job.lost_frames:,} frames were lost, and the steps that they touch were not judged")
     return notes

@@ -80,8 +80,9 @@ RANK_CAUSED_WAIT = _metric(
 )
 RANK_INFO = _metric("rank_info", "gauge", (*_RANK, "node", "device"), "1, for joins with DCGM or npu-exporter.")
 RANKS_REPORTING = _metric(
-    "ranks_reporting", "gauge", _JOB, "Ranks of the latest attempt that are neither ended nor silent."
+    "ranks_reporting", "gauge", _JOB, "Ranks of the latest attempt that are not ended, silent or uncovered."
 )
+RANKS_UNCOVERED = _metric("ranks_uncovered", "gauge", _JOB, "Ranks whose producer runs but could not hook the job.")
 RANKS_EXPECTED = _metric("ranks_expected", "gauge", _JOB, "The latest attempt's world size.")
 OLDEST_UNFINISHED = _metric(
     "oldest_unfinished_collective_seconds",

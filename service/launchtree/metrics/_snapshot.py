@@ -110,7 +110,9 @@ class Snapshot:
     def _add_state(self, name: str, attempts: list[tuple[Job, Context]]) -> None:
         job, context = attempts[-1]
         reporting = [m for m in job.members.values() if m.ended is None and not context.is_silent(m)]
-        self.set(catalogue.RANKS_REPORTING, (name,), len(reporting))
+        uncovered = sum(member.uncovered for member in reporting)
+        self.set(catalogue.RANKS_REPORTING, (name,), len(reporting) - uncovered)
+        self.set(catalogue.RANKS_UNCOVERED, (name,), uncovered)
         self.set(catalogue.RANKS_EXPECTED, (name,), max(job.world_size, len(job.members)))
         self.set(catalogue.OLDEST_UNFINISHED, (name,), max(map(oldest_unfinished_ns, reporting), default=0))
         findings = [finding for job, _ in attempts for finding in job.findings.values()]
