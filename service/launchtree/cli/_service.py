@@ -49,6 +49,18 @@ _partitions = option(
     default=Settings.max_rank_series,
     help="A larger job exports only this many ranks, the worst.",
 )
+@option(
+    "--checkpoint-seconds",
+    type=SECONDS,
+    default=Settings.checkpoint_seconds,
+    help="Between checkpoints; longer where the state is large.",
+)
+@option(
+    "--session-seconds",
+    type=SECONDS,
+    default=Settings.session_seconds,
+    help="A replica that is unheard this long loses its partitions.",
+)
 @options.thresholds
 @option(
     "--connect-seconds", type=SECONDS, default=Settings.connect_seconds, help="How long to wait for Kafka at start."

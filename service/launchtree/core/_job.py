@@ -1,4 +1,7 @@
-"""What stage 2 knows of one attempt of one job. It is plain data; the modules that judge it are functions over it."""
+"""What stage 2 knows of one attempt of one job. It is plain data; the modules that judge it are functions over it.
+
+A checkpoint holds these structs as they are, so a field is only ever added, at the end and with a default.
+"""
 
 from dataclasses import dataclass
 

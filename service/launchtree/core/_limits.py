@@ -21,7 +21,8 @@ MAX_REPLAYS_AHEAD = 4096
 """Per captured task, executions that wait for the rest of their replay."""
 MAX_THREADS = 4096
 MAX_SOURCES = 32_768
-"""Per partition."""
+MAX_SOURCES_OF_JOB = 16_384
+"""Per partition. Past either, a new source is refused, so that a flood evicts nobody."""
 SOURCE_MEMORY_NS = 3600 * SECOND_NS
 """How long an ended source's sequence numbers and launch counters are kept."""
 MAX_GROUPS = 1024
@@ -29,6 +30,7 @@ MAX_GROUPS = 1024
 
 MAX_ATTEMPTS = 4096
 """Per partition of stage 2, running and lately ended."""
+MAX_ATTEMPTS_OF_JOB = 64
 MAX_RANKS = 131_072
 MAX_LANES = 65_536
 """Per job, as are the next."""

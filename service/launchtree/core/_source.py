@@ -1,5 +1,6 @@
 """One source's events, routed through its thread caches, its pairing and its graphs."""
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from launchtree.core._finishing import device_span, measure, published
@@ -35,17 +36,26 @@ _MAX_UNNAMED = 32
 _MAX_HELD = 1024
 
 
+class Memory(Struct, gc=False):
+    """What outlives a source's end, in case its frames are repeated or it was only paused."""
+
+    seen: Seen = field(default_factory=Seen)
+    heard_ns: int = 0
+    """When its last record reached the log."""
+    reported_drops: dict[str, int] = {}
+    counters: dict[int, int] = {}
+    """Trees so far, by thread, as they stood at its end."""
+    first_number: int = 0
+    """Where a new thread's tree counter starts: above every evicted thread's, so that no id repeats."""
+
+
 class Source:
-    def __init__(self, first: Frame, tally: JobTally, trees: list[Tree] | None) -> None:
-        self.header = replace(first, events=[], progress=[])
+    def __init__(self, first: Frame, memory: Memory, tally: JobTally, trees: list[Tree] | None) -> None:
+        self.header = replace(first, events=[], progress=[], ended=None)
+        self.memory = memory
         self.count_into(tally)
-        self.seen = Seen()
-        self.heard_ns = 0
-        """When its last record reached the log."""
-        self.reported_drops: dict[str, int] = {}
-        self.threads: dict[int, ThreadCache] = {}
-        self.first_number = 0
-        """Where a new thread's tree counter starts: above every evicted thread's, so that no id repeats."""
+        self.threads = {thread: ThreadCache(count) for thread, count in memory.counters.items()}
+        memory.counters = {}
         self.pairing = Pairing()
         self.graphs = Graphs()
         self.summariser = Summariser()
@@ -88,10 +98,11 @@ class Source:
             self._expire(threads=self.age_ns // _THREAD_SWEEP_NS > before_ns // _THREAD_SWEEP_NS)
 
     def close(self) -> None:
-        """Bring out or count everything that is held. Counters stay, in case the source was only paused."""
+        """Bring out or count everything that is held."""
         self.age_ns += MAX_GRAPH_IDLE_NS + 1
         self._expire(threads=True)
         self._release(list(self.held))
+        self.memory.counters = {thread: cache.trees for thread, cache in self.threads.items() if cache.trees}
         for step in self.steps.close(self.tally):
             self.tally.add_step(self.header.rank, step)
 
@@ -100,7 +111,7 @@ class Source:
         if cache is None:
             if len(self.threads) >= MAX_THREADS:
                 self._evict_threads()
-            cache = self.threads[thread] = ThreadCache(self.first_number)
+            cache = self.threads[thread] = ThreadCache(self.memory.first_number)
         return cache
 
     def _evict_threads(self) -> None:
@@ -111,7 +122,7 @@ class Source:
         for thread in sorted(self.threads, key=last_use)[: MAX_THREADS // 4]:
             cache = self.threads.pop(thread)
             cache.expire(self.age_ns + 1, self.tally)
-            self.first_number = max(self.first_number, cache.trees)
+            self.memory.first_number = max(self.memory.first_number, cache.trees)
             self.tally.drop("thread_evicted")
 
     def _add_task(self, task: Task) -> None:

@@ -1,13 +1,15 @@
 """Stage 1: the sources of one partition. The same records in the same order always give the same output."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+import msgspec
 from msgspec.structs import replace
 
-from launchtree.core._limits import MAX_REASONS, MAX_SOURCES, SOURCE_MEMORY_NS
+from launchtree.core._limits import MAX_REASONS, MAX_SOURCES, MAX_SOURCES_OF_JOB, SOURCE_MEMORY_NS
+from launchtree.core._saving import load_source, save_source
 from launchtree.core._seen import ABSURD_GAP
-from launchtree.core._source import Source
+from launchtree.core._source import Memory, Source
 from launchtree.core._tallies import Tallies
 from launchtree.wire._frames import TIMED_OUT, Frame
 from launchtree.wire._limits import VERSION
@@ -16,13 +18,15 @@ from launchtree.wire._trees import Tree
 
 SourceId = tuple[str, str, str]
 """Job, attempt and source."""
+_ENDED = "ended sources"
 
 
 class Stage1:
     def __init__(self, tallies: Tallies, *, trees: bool = True) -> None:
         self.sources: dict[SourceId, Source] = {}
         """The open ones, least recently heard first."""
-        self.ended: dict[SourceId, Source] = {}
+        self.ended: dict[SourceId, Memory] = {}
+        self._of_job: Counter[str] = Counter()
         self._tallies = tallies
         self._summaries: dict[str, list[Summary]] = {}
         self._trees: list[Tree] | None = [] if trees else None
@@ -31,16 +35,26 @@ class Stage1:
         """Take one frame, with what its decoder skipped and the time at which it reached the log."""
         identity = (frame.job, frame.attempt, frame.source)
         if frame.ended == TIMED_OUT:
-            if identity in self.sources and self.sources[identity].seen.last == frame.seq:
+            if identity in self.sources and self.sources[identity].memory.seen.last == frame.seq:
                 self._give_up(identity, arrived_ns)
             return
         tally = self._tallies.job(frame.job)
-        source = self.sources.get(identity) or self.ended.get(identity) or Source(frame, tally, self._trees)
-        missing = source.seen.admit(frame.seq)
+        source = self.sources.get(identity)
+        memory = source.memory if source else self.ended.get(identity) or Memory()
+        if source is None and (len(self.sources) >= MAX_SOURCES or self._of_job[frame.job] >= MAX_SOURCES_OF_JOB):
+            tally.drop("source_limit")
+            return
+        missing = memory.seen.admit(frame.seq)
         if missing is None:
             tally.drop("duplicate_frame")
             return
-        self._hear(identity, source, arrived_ns)
+        if source is None:
+            self.ended.pop(identity, None)
+            self._of_job[frame.job] += 1
+            source = Source(frame, memory, tally, self._trees)
+        else:
+            del self.sources[identity]
+        self.sources[identity], memory.heard_ns = source, arrived_ns
         if source.tally is not tally:
             source.count_into(tally)
         tally.frames += 1
@@ -74,10 +88,10 @@ class Stage1:
         """The records that would close the sources that have gone quiet. Only consuming one changes anything."""
         frames = []
         for (job, attempt, name), source in self.sources.items():
-            if source.heard_ns >= heard_before_ns:
+            if source.memory.heard_ns >= heard_before_ns:
                 break
             frames.append(
-                Frame(VERSION, job, source.header.rank, name, source.seen.last, attempt=attempt, ended=TIMED_OUT)
+                Frame(VERSION, job, source.header.rank, name, source.memory.seen.last, attempt=attempt, ended=TIMED_OUT)
             )
         return frames
 
@@ -97,27 +111,39 @@ class Stage1:
             sizes["captured_tasks"] += len(source.graphs.tasks)
         return sizes
 
-    def _hear(self, identity: SourceId, source: Source, arrived_ns: int) -> None:
-        if self.sources.pop(identity, None) is None:
-            self.ended.pop(identity, None)
-            if len(self.sources) >= MAX_SOURCES:
-                self._give_up(next(iter(self.sources)), arrived_ns).tally.drop("source_evicted")
-        self.sources[identity] = source
-        source.heard_ns = arrived_ns
+    def pieces(self) -> Iterator[tuple[str, bytes]]:
+        """The state, in pieces that can be lost one at a time. All output must have been taken."""
+        for (job, _, name), source in self.sources.items():
+            try:
+                yield f"source {name[:200]} of job {job[:200]}", save_source(source)
+            except OverflowError:  # sums of nonsense times
+                source.tally.drop("unsaved_state")
+        if self.ended:
+            yield _ENDED, msgspec.msgpack.encode(self.ended)
+
+    def restore(self, piece: str, data: bytes) -> None:
+        if piece == _ENDED:
+            self.ended = msgspec.msgpack.decode(data, type=dict[SourceId, Memory])
+        else:
+            source = load_source(data, self._tallies, self._trees)
+            self.sources[source.header.job, source.header.attempt, source.header.source] = source
+            self._of_job[source.header.job] += 1
 
     def _summarise(self, source: Source, frame: Frame, arrived_ns: int, lost_frames: int) -> None:
         self._summaries.setdefault(frame.job, []).append(source.summariser.summary(frame, arrived_ns, lost_frames))
 
-    def _give_up(self, identity: SourceId, now_ns: int) -> Source:
+    def _give_up(self, identity: SourceId, now_ns: int) -> None:
         source = self._close(identity, now_ns)
-        self._summarise(source, replace(source.header, seq=source.seen.last, ended=TIMED_OUT), now_ns, 0)
-        return source
+        self._summarise(source, replace(source.header, seq=source.memory.seen.last, ended=TIMED_OUT), now_ns, 0)
 
     def _close(self, identity: SourceId, now_ns: int) -> Source:
-        source = self.ended[identity] = self.sources.pop(identity)
-        source.count_into(self._tallies.job(identity[0]))
-        source.heard_ns = now_ns
+        source, job = self.sources.pop(identity), identity[0]
+        self._of_job[job] -= 1
+        if not self._of_job[job]:
+            del self._of_job[job]
+        source.count_into(self._tallies.job(job))
         source.close()
+        self.ended[identity], source.memory.heard_ns = source.memory, now_ns
         while len(self.ended) > MAX_SOURCES or next(iter(self.ended.values())).heard_ns < now_ns - SOURCE_MEMORY_NS:
             del self.ended[next(iter(self.ended))]
         return source
@@ -125,7 +151,7 @@ class Stage1:
 
 def _count_reported_drops(source: Source, frame: Frame) -> bool:
     """Returns whether the producer has dropped anything since its last frame."""
-    known, news = source.reported_drops, False
+    known, news = source.memory.reported_drops, False
     for reason, total in frame.dropped.items():
         if total > known.get(reason, 0) and (reason in known or len(known) < MAX_REASONS):
             source.tally.drop_reported(reason, total - known.get(reason, 0))

@@ -1,5 +1,8 @@
 """Stage 2: the jobs of one partition of the internal topic. Its only clock is stage 1's watermarks."""
 
+from collections.abc import Iterator
+
+import msgspec
 from msgspec.structs import replace
 
 from launchtree.core import _hangs as hangs
@@ -8,7 +11,7 @@ from launchtree.core import _members as members
 from launchtree.core import _mismatches as mismatches
 from launchtree.core._findings import resolve
 from launchtree.core._job import Context, Job
-from launchtree.core._limits import MAX_ATTEMPTS, MAX_RANKS, SECOND_NS, SOURCE_MEMORY_NS
+from launchtree.core._limits import MAX_ATTEMPTS, MAX_ATTEMPTS_OF_JOB, MAX_RANKS, SECOND_NS, SOURCE_MEMORY_NS
 from launchtree.core._seen import Seen
 from launchtree.core._tallies import Tallies
 from launchtree.core._tensor_findings import resolve_quiet
@@ -23,6 +26,7 @@ _LOOK_NS = SECOND_NS // 4
 _NEXT_FILE_NS = 300 * SECOND_NS
 """How long a replay whose ranks have all ended waits for the ranks that it lacks."""
 _ABANDONED_NS = 86_400 * SECOND_NS
+_CLOCK = "watermarks"
 
 
 class Stage2:
@@ -60,11 +64,32 @@ class Stage2:
         self._changed.clear()
         return changed
 
+    def pieces(self) -> Iterator[tuple[str, bytes]]:
+        """The state, in pieces that can be lost one at a time. All output must have been taken."""
+        yield _CLOCK, msgspec.msgpack.encode((self.watermarks, self.settled_ns, self.looked_ns))
+        for job in self.jobs.values():
+            try:
+                yield f"job {job.name[:200]}", msgspec.msgpack.encode(job)
+            except OverflowError:  # sums of nonsense times
+                self._tallies.job(job.name).drop("unsaved_state")
+
+    def restore(self, piece: str, data: bytes) -> None:
+        if piece == _CLOCK:
+            self.watermarks, self.settled_ns, self.looked_ns = msgspec.msgpack.decode(
+                data, type=tuple[dict[int, int], int, int]
+            )
+        else:
+            job = msgspec.msgpack.decode(data, type=Job)
+            self.jobs[job.name, job.attempt] = job
+
     def context(self, job: Job) -> Context:
         return Context(self._thresholds, self.watermarks, self.settled_ns, self._tallies.job(job.name), self._changed)
 
     def _apply(self, name: str, summary: Summary, partition: int) -> None:
         job = self.jobs.get((name, summary.attempt)) or self._new_job(name, summary)
+        if job is None:
+            self._tallies.job(name).drop("job_limit")
+            return
         seen = job.seen.get(summary.source)
         if seen is None:
             if len(job.seen) >= 2 * MAX_RANKS:
@@ -83,14 +108,19 @@ class Stage2:
         if not job.running and len(job.members) >= job.world_size > 0:
             self._end(job, context)
 
-    def _new_job(self, name: str, summary: Summary) -> Job:
-        if len(self.jobs) >= MAX_ATTEMPTS:
-            key = min(self.jobs, key=lambda key: (not self.jobs[key].ended, self.jobs[key].heard_ns))
-            evicted = self.jobs.pop(key)
+    def _new_job(self, name: str, summary: Summary) -> Job | None:
+        """None if there is no room. Only an ended attempt, or an earlier one of the same job, ever makes way."""
+        same = [key for key in self.jobs if key[0] == name]
+        if len(same) >= MAX_ATTEMPTS_OF_JOB:
+            evicted = self.jobs.pop(min(same, key=lambda key: (not self.jobs[key].ended, self.jobs[key].heard_ns)))
             if not evicted.ended:
-                context = self.context(evicted)
-                context.tally.drop("job_evicted")
-                self._end(evicted, context)
+                self._tallies.job(name).drop("attempt_evicted")
+                self._end(evicted, self.context(evicted))
+        elif len(self.jobs) >= MAX_ATTEMPTS:
+            oldest = next((key for key, job in self.jobs.items() if job.ended), None)
+            if oldest is None:
+                return None
+            del self.jobs[oldest]
         job = self.jobs[name, summary.attempt] = Job(name, summary.attempt, summary.arrived_ns)
         return job
 
@@ -100,6 +130,8 @@ class Stage2:
             if job.ended:
                 if now_ns - job.heard_ns > SOURCE_MEMORY_NS:
                     del self.jobs[key]
+                elif job.members and now_ns - job.heard_ns > _NEXT_FILE_NS:
+                    self.jobs[key] = Job(job.name, job.attempt, job.created_ns, job.heard_ns, ended=True, seen=job.seen)
                 continue
             context = self.context(job)
             job.clock_ns = max(job.clock_ns, now_ns)

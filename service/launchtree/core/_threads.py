@@ -26,7 +26,7 @@ def _described_ns(entry: tuple[OpInfo, int]) -> int:
 
 
 class ThreadCache:
-    __slots__ = ("_trim_at", "communications", "infos", "tasks", "trees", "trimmed_ns", "unnamed")
+    __slots__ = ("communications", "infos", "tasks", "trees", "trim_at", "trimmed_ns", "unnamed")
 
     def __init__(self, trees: int = 0) -> None:
         self.tasks: list[Queued] = []
@@ -37,11 +37,11 @@ class ThreadCache:
         self.trees = trees
         self.trimmed_ns = -1
         """When the latest compute task that has left the tail was queued."""
-        self._trim_at = 2 * COMPUTE_TAIL
+        self.trim_at = 2 * COMPUTE_TAIL
 
     def add_task(self, queued: Queued, tally: JobTally) -> None:
         tasks = self.tasks
-        if len(tasks) >= self._trim_at:
+        if len(tasks) >= self.trim_at:
             self._trim(tally)
         if tasks and tasks[-1].task.time_ns > queued.task.time_ns:
             insort(tasks, queued, key=_queued_ns)
@@ -122,4 +122,4 @@ class ThreadCache:
             self.trimmed_ns = tasks[old - 1].task.time_ns
         tally.drop("unclaimed_task", len(unclaimed) - MAX_UNCLAIMED)
         tasks[:old] = unclaimed[-MAX_UNCLAIMED:]
-        self._trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)
+        self.trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)

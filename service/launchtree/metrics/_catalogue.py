@@ -37,6 +37,9 @@ CACHE_ENTRIES = _metric("cache_entries", "gauge", ("cache",), "Entries in this r
 CONSUMER_LAG = _metric(
     "consumer_lag_records", "gauge", ("topic", "partition"), "Records not yet consumed from an owned partition."
 )
+CHECKPOINTS = _metric(
+    "checkpoints_total", "counter", ("topic",), "Checkpoints committed, by the topic whose state they hold."
+)
 
 COLLECTIVES = _metric("collectives_total", "counter", _COLLECTIVE, "Collectives, counted once on each rank.")
 COLLECTIVE_BYTES = _metric("collective_bytes_total", "counter", _COLLECTIVE, "Their sizes, summed over ranks.")

@@ -28,7 +28,12 @@ class Buckets(NamedTuple):
 class Snapshot:
     def __init__(self, tallies: Tallies, stage1: Sequence[Stage1], stage2: Sequence[Stage2], most_ranks: int) -> None:
         self.series: defaultdict[Metric, dict[tuple[str, ...], float | Buckets]] = defaultdict(dict)
-        for reason, count in {"bad_frame": 0, **tallies.unattributed.dropped}.items():
+        for reason, count in {
+            "bad_frame": 0,
+            "unreadable_checkpoint": 0,
+            "internal_error": 0,
+            **tallies.unattributed.dropped,
+        }.items():
             self.set(catalogue.DROPPED, ("", reason), count)
         attempts: defaultdict[str, list[tuple[Job, Context]]] = defaultdict(list)
         sizes: Counter[str] = Counter(sources=0, jobs=0)

@@ -3,34 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import IllegalStateError, KafkaError
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import Topic, connected
 from launchtree.stream._outbox import Outbox
+from launchtree.stream._ownership import SLICE_SECONDS, Owned, Ownership, W
 from launchtree.stream._process import Process
 from launchtree.wire._decoding import FrameError
 
 _log = logging.getLogger(__name__)
 _POLL_MS = 100
-_COMMIT_SECONDS = 2
-_SLICE_SECONDS = 0.02
-"""The longest stretch of work: group heartbeats and scrapes share the event loop."""
 _UNHEARD_SECONDS = 5
-
-
-class Worker(Protocol):
-    def consume(self, record: Any) -> None: ...
-
-    async def publish(self, caught_up_ns: int | None) -> None:
-        """Send what has come out. `caught_up_ns` is a time up to which the partition holds nothing unread."""
-
-
-W = TypeVar("W", bound=Worker)
+_HANDOVER_SECONDS = 20
 
 
 class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
@@ -44,16 +32,16 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         new_worker: Callable[[int], W],
     ) -> None:
         self.topic = connection.name(topic.name)
-        self.workers: dict[int, W] = {}
+        self.owned: dict[int, Owned[W]] = {}
         self._connection = connection
         self._process = process
-        self._outbox = outbox
-        self._new_worker = new_worker
-        self._next_offsets: dict[int, int] = {}
-        self._parked: dict[int, tuple[W, int | None]] = {}
+        self._parked: dict[int, Owned[W]] = {}
+        self._assigned: list[int] | None = None
+        """Partitions that the group has given us, and whose state is yet to be loaded."""
         self._joined = False
         self._working = asyncio.Lock()
-        """Held while workers change. Never held across a poll, which would deadlock a rebalance."""
+        """Held while state changes. Never held across a poll, which would deadlock a rebalance."""
+        session_ms = int(process.settings.session_seconds * 1000)
         self._consumer = AIOKafkaConsumer(
             **connection.client_options(),
             group_id=connection.name(group),
@@ -61,85 +49,87 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             auto_offset_reset="earliest",
             fetch_max_wait_ms=_POLL_MS,
             fetch_max_bytes=2**22,
-            heartbeat_interval_ms=1000,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(1000, session_ms // 6),
             rebalance_timeout_ms=30_000,
         )
+        self._ownership = Ownership(connection, self._consumer, self.topic, group, process, outbox, new_worker)
+
+    @property
+    def workers(self) -> dict[int, W]:
+        return {number: owned.worker for number, owned in self.owned.items()}
 
     async def run(self, stop: asyncio.Event) -> None:
         self._consumer.subscribe([self.topic], listener=self)
         async with connected(self._consumer, self._connection):
-            commit_at = 0.0
             while not stop.is_set():
                 batches = await self._consumer.getmany(timeout_ms=_POLL_MS, max_records=2000)
                 async with self._working:
-                    for partition, worker in self.workers.items():
-                        await self._feed(partition, worker, batches.get(TopicPartition(self.topic, partition), ()))
-                    if time.monotonic() >= commit_at:
-                        await self._commit()
-                        commit_at = time.monotonic() + _COMMIT_SECONDS
+                    # What was fetched for a partition that is not adopted yet is fetched again after its seek.
+                    for owned in self.owned.values():
+                        await self._feed(owned, batches.get(owned.partition, ()))
+                    if self._assigned is not None:
+                        await self._adopt(self._assigned)
+                    await self._ownership.checkpoint_due(self.owned.values())
                 await asyncio.sleep(0)
             async with self._working:
-                await self._commit()
+                await self._ownership.checkpoint(self.owned.values())
+                self.owned = {}
 
     async def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
         # aiokafka revokes everything at each rebalance, and most partitions come straight back.
         async with self._working:
-            self._joined = False
+            leaving, self.owned, self._assigned, self._joined = self.owned, {}, None, False
+            self._parked.update(leaving)
             try:
-                await self._commit()
-            finally:
-                self._parked.update({p: (w, self._next_offsets.get(p)) for p, w in self.workers.items()})
-                self.workers, self._next_offsets = {}, {}
+                await asyncio.wait_for(self._ownership.checkpoint(leaving.values()), _HANDOVER_SECONDS)
+            except Exception as error:  # aiokafka would swallow it, and the main loop meets the same trouble
+                _log.warning("no checkpoint of %s at the rebalance: %s", self.topic, str(error) or "timed out")
 
     async def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
-        async with self._working:
-            parked, self._parked = self._parked, {}
-            for owned in assigned:
-                worker, offset = parked.get(owned.partition, (None, None))
-                if worker is None or offset != await self._consumer.committed(owned):
-                    worker = self._new_worker(owned.partition)
-                self.workers[owned.partition] = worker
-            self._joined = True
-            _log.info("owning partitions %s of %s", sorted(self.workers), self.topic)
+        self._assigned = sorted(partition.partition for partition in assigned)
 
     def not_ready(self) -> str | None:
         if not self._joined:
             return f"joining the consumer group of {self.topic}"
-        heard_ms = [self._consumer.last_poll_timestamp(owned) or 0 for owned in self._owned()]
+        heard_ms = [owned.fetched_ms[-1] for owned in self.owned.values()]
         if heard_ms and time.time() - max(heard_ms) / 1000 > _UNHEARD_SECONDS:
             return f"no answer from Kafka at {self._connection.brokers}"
         return None
 
     def lags(self) -> dict[int, int]:
-        ends = {owned.partition: self._consumer.highwater(owned) for owned in self._owned()}
         return {
-            p: max(0, end - self._next_offsets[p])
-            for p, end in ends.items()
-            if end is not None and p in self._next_offsets
+            number: max(0, owned.end - owned.offset)
+            for number, owned in self.owned.items()
+            if owned.end is not None and owned.offset is not None
         }
 
-    def _owned(self) -> list[Any]:
-        return [owned for owned in self._consumer.assignment() if owned.partition in self.workers]
+    async def _adopt(self, numbers: list[int]) -> None:
+        began = time.monotonic()
+        parked, self._parked = self._parked, {}
+        self.owned = await self._ownership.adopt(numbers, parked)
+        self._assigned, self._joined = None, True
+        _log.info("owning partitions %s of %s, loaded in %.2f s", numbers, self.topic, time.monotonic() - began)
 
-    async def _feed(self, partition: int, worker: W, records: Iterable[Any]) -> None:
-        owned = TopicPartition(self.topic, partition)
-        pause_at = time.monotonic() + _SLICE_SECONDS
+    async def _feed(self, owned: Owned[W], records: Sequence[Any]) -> None:
+        consumer, worker = self._consumer, owned.worker
+        pause_at = time.monotonic() + SLICE_SECONDS
         for record in records:
-            if record.offset >= self._next_offsets.get(partition, 0):
-                self._consume(worker, record)
-                self._next_offsets[partition] = record.offset + 1
+            self._consume(worker, record)
+            owned.offset = record.offset + 1
             if time.monotonic() >= pause_at:
                 await worker.publish(None)
                 await asyncio.sleep(0)
-                pause_at = time.monotonic() + _SLICE_SECONDS
+                pause_at = time.monotonic() + SLICE_SECONDS
         caught_up_ns = None
-        if owned in self._consumer.assignment() and (end := self._consumer.highwater(owned)) is not None:
+        if (end := consumer.highwater(owned.partition)) is not None:
             # The position also passes transaction markers, which are no records.
-            self._next_offsets[partition] = max(
-                self._next_offsets.get(partition, 0), await self._consumer.position(owned)
-            )
-            if self._next_offsets[partition] >= end:
-                caught_up_ns = self._consumer.last_poll_timestamp(owned) * 10**6
+            owned.end, owned.offset = end, await consumer.position(owned.partition)
+            if (fetched_ms := consumer.last_poll_timestamp(owned.partition)) != owned.fetched_ms[-1]:
+                owned.fetched_ms = (owned.fetched_ms[-1], fetched_ms)
+            if owned.offset >= end:
+                # An answer is stamped when we read it, which a pause can make late. It was asked for after the last.
+                caught_up_ns = owned.fetched_ms[0] * 10**6 or None
         await worker.publish(caught_up_ns)
 
     def _consume(self, worker: W, record: Any) -> None:
@@ -149,14 +139,4 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             # Dying here would stop every job's monitoring at the same record, at each restart.
             error = FrameError("internal_error", "this is a fault in launchtree; please report it")
             error.__cause__ = bug
-            self._process.reject(f"record {record.offset} of {self.topic}[{record.partition}]", error)
-
-    async def _commit(self) -> None:
-        """Outputs first, then offsets: a crash in between repeats output and loses none."""
-        await self._outbox.flush()
-        offsets = {TopicPartition(self.topic, partition): offset for partition, offset in self._next_offsets.items()}
-        try:
-            if offsets:
-                await self._consumer.commit(offsets)
-        except (KafkaError, IllegalStateError) as error:
-            _log.warning("could not commit offsets of %s: %s", self.topic, type(error).__name__)
+            worker.reject(record, error)

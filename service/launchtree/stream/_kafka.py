@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.stream._findings_log import follow_findings
 from launchtree.stream._follower import Follower
-from launchtree.stream._outbox import Outbox
+from launchtree.stream._outbox import Outbox, is_passing
 from launchtree.stream._process import Process
 from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
@@ -39,9 +40,19 @@ class Replica:
         self._followers: list[Follower[Any]] = []
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Returns after a clean stop, and raises if any part dies."""
-        if not await self._wait_for_topics(stop):
-            return
+        """Returns after a clean stop, outlasts an outage of any length, and raises if a part dies of anything else."""
+        patience_seconds = self._process.settings.connect_seconds
+        while await self._wait_for_topics(stop, patience_seconds):
+            try:
+                await self._work(stop)
+            except Unreachable as error:
+                _log.warning("%s; starting again from the checkpoints", error)
+                patience_seconds = inf
+                await _pause(stop, 1)
+            finally:
+                self._followers = []
+
+    async def _work(self, stop: asyncio.Event) -> None:
         connection, process = self._connection, self._process
         outbox = self._outbox = Outbox(connection)
         async with connected(outbox.producer, connection):
@@ -69,7 +80,8 @@ class Replica:
             try:
                 await asyncio.gather(*parts)
             except KafkaError as error:
-                raise BrokerError(f"Kafka at {connection.brokers} refused: {error}") from None
+                kind = Unreachable if is_passing(error) else BrokerError
+                raise kind(f"Kafka at {connection.brokers} refused: {error}") from None
             finally:
                 for part in parts:
                     part.cancel()
@@ -86,6 +98,8 @@ class Replica:
     def snapshot(self) -> Snapshot:
         stage1, stage2 = ([worker.stage for worker in self._workers(stage).values()] for stage in (0, 1))
         snapshot = Snapshot(self._process.tallies, stage1, stage2, self._process.settings.max_rank_series)
+        for topic, count in self._process.checkpoints.items():
+            snapshot.set(catalogue.CHECKPOINTS, (topic,), count)
         for follower in self._followers:
             for partition, lag in follower.lags().items():
                 snapshot.set(catalogue.CONSUMER_LAG, (follower.topic, str(partition)), lag)
@@ -97,10 +111,10 @@ class Replica:
     def _workers(self, stage: int) -> dict[int, Any]:
         return self._followers[stage].workers if self._followers else {}
 
-    async def _wait_for_topics(self, stop: asyncio.Event) -> bool:
+    async def _wait_for_topics(self, stop: asyncio.Event, patience_seconds: float) -> bool:
         """Brokers that are started together with the service get a while to come up."""
         settings, warned = self._process.settings, False
-        deadline = time.monotonic() + settings.connect_seconds
+        deadline = time.monotonic() + patience_seconds
         while not stop.is_set():
             try:
                 without = () if settings.publish_trees else (topics.TREES,)
@@ -109,7 +123,9 @@ class Replica:
                 if time.monotonic() >= deadline:
                     raise
                 if not warned:
-                    _log.warning("%s; trying for %g s", error, settings.connect_seconds)
+                    _log.warning(
+                        "%s; trying %s", error, "on" if patience_seconds == inf else f"for {patience_seconds:g} s"
+                    )
                 warned = True
                 await _pause(stop, 0.5)
             else:

@@ -6,13 +6,18 @@ from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from launchtree.broker._connection import Connection
-from launchtree.broker._topics import MAX_RECORD_BYTES, BrokerError, Topic
+from launchtree.broker._topics import MAX_RECORD_BYTES, BrokerError, Topic, Unreachable
 
 LOG_APPEND_TIME = 1
 _OVERDUE_SECONDS = 5
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether it comes of an outage, and not of a refusal that trying again would only repeat."""
+    return isinstance(error, KafkaTimeoutError) or bool(getattr(error, "retriable", False))
 
 
 class Outbox:
@@ -29,17 +34,31 @@ class Outbox:
         self.brokers_ahead_ns = 0
         """The brokers' clock less ours, from the last acknowledgement. It errs low, which keeps watermarks true."""
         self._unconfirmed: dict[asyncio.Future[Any], float] = {}
-        self._failure: str | None = None
+        self._failure: BrokerError | None = None
 
     async def partitions_of(self, topic: Topic) -> list[int]:
         return sorted(await self.producer.partitions_for(self._connection.name(topic.name)))
 
-    async def send(self, topic: Topic, key: str | None, value: bytes | None, partition: int | None = None) -> None:
+    async def send(
+        self,
+        topic: Topic,
+        key: str | bytes | None,
+        value: bytes | None,
+        partition: int | None = None,
+        headers: dict[str, Any] | None = None,
+    ) -> "asyncio.Future[Any]":
         self._check()
         name = self._connection.name(topic.name)
-        delivery = await self.producer.send(name, value, key=None if key is None else key.encode(), partition=partition)
+        delivery: asyncio.Future[Any] = await self.producer.send(
+            name,
+            value,
+            key=key.encode() if isinstance(key, str) else key,
+            partition=partition,
+            headers=[(header, str(text).encode(errors="replace")) for header, text in (headers or {}).items()],
+        )
         self._unconfirmed[delivery] = time.monotonic()
         delivery.add_done_callback(partial(self._confirm, name))
+        return delivery
 
     async def flush(self) -> None:
         """Wait until the brokers have everything sent so far."""
@@ -55,10 +74,11 @@ class Outbox:
         del self._unconfirmed[delivery]
         error = KafkaError("cancelled") if delivery.cancelled() else delivery.exception()
         if error is not None:
-            self._failure = self._failure or f"cannot write to {topic} at {self._connection.brokers}: {error}"
+            kind = Unreachable if is_passing(error) else BrokerError
+            self._failure = self._failure or kind(f"cannot write to {topic} at {self._connection.brokers}: {error}")
         elif delivery.result().timestamp_type == LOG_APPEND_TIME:
             self.brokers_ahead_ns = delivery.result().timestamp * 10**6 - time.time_ns()
 
     def _check(self) -> None:
         if self._failure:
-            raise BrokerError(self._failure)
+            raise self._failure

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 
 from launchtree.core._board import Board
 from launchtree.core._limits import MAX_DETAIL
@@ -20,6 +21,8 @@ class Process:
         self.settings = settings
         self.tallies = Tallies(detail=detail)
         self.board = Board(MAX_DETAIL) if detail else Board()
+        self.checkpoints: Counter[str] = Counter()
+        """Committed ones, by input topic."""
         self._quiet_until: dict[str, float] = {}
 
     def reject(self, where: str, error: FrameError) -> None:

@@ -17,3 +17,5 @@ class Settings:
     publish_trees: bool = True
     partitions: int = DEFAULT_PARTITIONS
     connect_seconds: float = 30
+    checkpoint_seconds: float = 10
+    session_seconds: float = 10

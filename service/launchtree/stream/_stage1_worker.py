@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from launchtree.broker._topics import EVENTS, PROGRESS, TREES
+from launchtree.broker._topics import EVENTS, PROGRESS, REJECTED, TREES
 from launchtree.core._stage1 import Stage1
 from launchtree.stream._outbox import LOG_APPEND_TIME, Outbox
 from launchtree.stream._process import Process
@@ -33,6 +33,7 @@ class Stage1Worker:
         self._process = process
         self._outbox = outbox
         self._close_at = 0.0
+        self._rejected: list[tuple[Any, FrameError]] = []
 
     def consume(self, record: Any) -> None:
         # On a topic that keeps producers' timestamps, they would be many hosts' clocks, so ours stands in.
@@ -41,11 +42,22 @@ class Stage1Worker:
         try:
             frame, skipped = decode_frame(record.value or b"")
         except FrameError as error:
-            self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
+            self.reject(record, error)
         else:
             self.stage.consume(frame, skipped, self._consumed_ns)
 
+    def reject(self, record: Any, error: FrameError) -> None:
+        self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
+        self._rejected.append((record, error))
+
     async def publish(self, caught_up_ns: int | None) -> None:
+        rejected, self._rejected = self._rejected, []
+        for record, error in rejected:
+            origin = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+            headers = {"reason": error.reason, "detail": str(error)[:1000], **origin}
+            await self._outbox.send(
+                REJECTED, record.key and record.key[:1024], (record.value or b"")[:_BATCH_BYTES], headers=headers
+            )
         for job, summaries in self.stage.take_summaries().items():
             await self._send_summaries(job, summaries)
         idle_ns = 0 if caught_up_ns is None else caught_up_ns + self._outbox.brokers_ahead_ns

@@ -24,9 +24,12 @@ class Stage2Worker:
         try:
             forwarded = _decode(record.value or b"")
         except (msgspec.DecodeError, UnicodeError) as error:
-            self._process.reject(f"record {record.offset} of {record.topic}", FrameError("bad_summary", str(error)))
+            self.reject(record, FrameError("bad_summary", str(error)))
         else:
             self.stage.consume(forwarded)
+
+    def reject(self, record: Any, error: FrameError) -> None:
+        self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
 
     async def publish(self, caught_up_ns: int | None) -> None:
         for finding in self.stage.take_changes():

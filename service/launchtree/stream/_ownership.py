@@ -1,0 +1,194 @@
+"""Taking a partition over from its checkpoint, and checkpointing it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import CommitFailedError, IllegalStateError
+from aiokafka.structs import OffsetAndMetadata
+
+from launchtree.broker._connection import Connection
+from launchtree.broker._topics import Unreachable, connected
+from launchtree.stream import _checkpoints as checkpoints
+from launchtree.stream._checkpoints import Lineage, Loaded, Place
+from launchtree.stream._outbox import Outbox
+from launchtree.stream._process import Process
+from launchtree.wire._decoding import FrameError
+
+_log = logging.getLogger(__name__)
+SLICE_SECONDS = 0.02
+"""The longest stretch of work: group heartbeats and scrapes share the event loop."""
+_SAVING_SHARE = 0.02
+"""A partition whose state is large is checkpointed less often, so that saving takes no more of the time than this."""
+_REFRESH_SECONDS = 3600
+"""An idle partition's checkpoint is written again, long before the topic's retention would remove it."""
+_COMMIT_SECONDS = 30
+
+
+class Stage(Protocol):
+    def pieces(self) -> Iterator[tuple[str, bytes]]: ...
+
+    def restore(self, piece: str, data: bytes) -> None: ...
+
+
+class Worker(Protocol):
+    @property
+    def stage(self) -> Stage: ...
+
+    def consume(self, record: Any) -> None: ...
+
+    def reject(self, record: Any, error: FrameError) -> None: ...
+
+    async def publish(self, caught_up_ns: int | None) -> None:
+        """Send what has come out. `caught_up_ns` is a time up to which the partition holds nothing unread."""
+
+
+W = TypeVar("W", bound=Worker)
+
+
+@dataclass
+class Owned(Generic[W]):
+    partition: Any
+    worker: W
+    lineage: Lineage
+    offset: int | None
+    """Of the next record to consume."""
+    committed: tuple[int, Place | None] | None
+    saved_at: float
+    save_seconds: float = 0
+    end: int | None = None
+    fetched_ms: tuple[int, int] = (0, 0)
+    """When the last two answers to a fetch came."""
+
+
+class Ownership(Generic[W]):
+    def __init__(
+        self,
+        connection: Connection,
+        consumer: Any,
+        topic: str,
+        group: str,
+        process: Process,
+        outbox: Outbox,
+        new_worker: Callable[[int], W],
+    ) -> None:
+        self._connection = connection
+        self._consumer = consumer
+        self._topic = topic
+        self._group = group
+        self._process = process
+        self._outbox = outbox
+        self._new_worker = new_worker
+
+    async def adopt(self, numbers: list[int], parked: dict[int, Owned[W]]) -> dict[int, Owned[W]]:
+        """A parked partition is kept as it is if nobody has committed it since we did."""
+        committed = await self._committed(numbers)
+        kept = {n: parked[n] for n in numbers if n in parked and parked[n].committed == committed.get(n)}
+        places = [place for n, (_, place) in committed.items() if place and n not in kept]
+        loaded = await checkpoints.read(self._connection, places)
+        adopted = {}
+        for number in numbers:
+            owned = kept.get(number)
+            if owned is None:
+                offset, place = committed.get(number, (None, None))
+                lineage = Lineage(f"{self._group}/{number}", place.epoch + 1 if place else 1)
+                partition = TopicPartition(self._topic, number)
+                owned = Owned(
+                    partition, self._new_worker(number), lineage, offset, committed.get(number), time.monotonic()
+                )
+                if place:
+                    await self._restore(owned, loaded.pop(place))
+            if owned.offset is None:
+                await self._consumer.seek_to_beginning(owned.partition)
+            else:
+                self._consumer.seek(owned.partition, owned.offset)
+            adopted[number] = owned
+        return adopted
+
+    async def checkpoint_due(self, owned: Iterable[Owned[W]]) -> None:
+        """Checkpoint the partitions whose time has come, but only as many as take a moment."""
+        candidates, now = list(owned), time.monotonic()
+        due, seconds = [], 0.0
+        for each in sorted(candidates, key=lambda each: each.saved_at):
+            interval = max(
+                self._process.settings.checkpoint_seconds, each.save_seconds * len(candidates) / _SAVING_SHARE
+            )
+            if seconds < SLICE_SECONDS and now - each.saved_at >= min(interval, _REFRESH_SECONDS) and _is_stale(each):
+                due.append(each)
+                seconds += each.save_seconds or SLICE_SECONDS
+        await self.checkpoint(due)
+
+    async def checkpoint(self, owned: Iterable[Owned[W]]) -> None:
+        """Outputs, then state, then offsets. A crash anywhere in between repeats output, and loses none."""
+        stale = [each for each in owned if _is_stale(each)]
+        if not stale:
+            return
+        await self._outbox.flush()
+        saved = await asyncio.gather(*map(self._save, stale))
+        offsets = {
+            each.partition: OffsetAndMetadata(offset, msgspec.json.encode(place).decode())
+            for each, (offset, place) in zip(stale, saved, strict=True)
+        }
+        try:
+            await asyncio.wait_for(self._consumer.commit(offsets), _COMMIT_SECONDS)
+        except (CommitFailedError, IllegalStateError):
+            _log.warning("a checkpoint of %s was not committed: its group has moved on", self._topic)
+            return
+        except asyncio.TimeoutError:
+            raise Unreachable(f"Kafka at {self._connection.brokers} does not answer a commit") from None
+        for each, (offset, place) in zip(stale, saved, strict=True):
+            each.committed = (offset, place)
+            await checkpoints.delete_others(self._outbox, each.lineage, place)
+        self._process.checkpoints[self._topic] += len(stale)
+        await self._outbox.flush()
+
+    async def _save(self, owned: Owned[W]) -> tuple[int, Place]:
+        assert owned.offset is not None
+        pieces, owned.save_seconds, since = [], 0.0, time.monotonic()
+        for piece in owned.worker.stage.pieces():
+            pieces.append(piece)
+            if time.monotonic() - since >= SLICE_SECONDS:
+                owned.save_seconds += time.monotonic() - since
+                await asyncio.sleep(0)
+                since = time.monotonic()
+        owned.saved_at = time.monotonic()
+        owned.save_seconds += owned.saved_at - since
+        return owned.offset, await checkpoints.write(
+            self._outbox, owned.lineage, owned.partition.partition, owned.offset, pieces
+        )
+
+    async def _restore(self, owned: Owned[W], loaded: Loaded) -> None:
+        owned.lineage.keys = loaded.keys
+        for piece, data in loaded.pieces:
+            try:
+                if data is None:
+                    raise LookupError("it is missing or damaged")
+                owned.worker.stage.restore(piece, data)
+            except (ValueError, LookupError, msgspec.DecodeError) as error:
+                self._process.tallies.unattributed.drop("unreadable_checkpoint")
+                where = f"{self._topic}[{owned.partition.partition}]"
+                _log.error("cannot read %.300s in the checkpoint of %s, so that state is lost: %s", piece, where, error)
+            await asyncio.sleep(0)
+
+    async def _committed(self, numbers: list[int]) -> dict[int, tuple[int, Place | None]]:
+        if not numbers:
+            return {}
+        # The consumer's own `committed` leaves out the metadata.
+        async with connected(AIOKafkaAdminClient(**self._connection.client_options()), self._connection) as admin:
+            partitions = [TopicPartition(self._topic, number) for number in numbers]
+            found = await admin.list_consumer_group_offsets(self._connection.name(self._group), partitions=partitions)
+        return {
+            tp.partition: (at.offset, checkpoints.place_in(at.metadata)) for tp, at in found.items() if at.offset >= 0
+        }
+
+
+def _is_stale(owned: Owned[Any]) -> bool:
+    if owned.offset is None or owned.committed is None:
+        return bool(owned.offset)
+    return owned.offset != owned.committed[0] or time.monotonic() - owned.saved_at >= _REFRESH_SECONDS
