@@ -13,6 +13,7 @@ import msgspec
 from launchtree.importers._ascend import is_ascend, read_ascend
 from launchtree.importers._files import read_bytes, shown
 from launchtree.importers._kineto import read_kineto
+from launchtree.importers._msprof_db import database_rank, is_database, read_database
 from launchtree.importers._trace import ForeignFileError, InputError, Trace
 
 
@@ -22,7 +23,7 @@ class Format:
     """Given the first 64 KiB or more, unzipped."""
     read: Callable[[Path], Trace]
     stated_rank: Callable[[Path, bytes], int | None]
-    """The rank that a file with this beginning states, found without parsing it."""
+    """The rank that a file with this beginning states, found without parsing it. It may raise as `read` does."""
 
 
 _KINETO_HEADER = re.compile(rb'"(deviceProperties|distributedInfo)"\s*:')
@@ -67,6 +68,7 @@ def json_fault(message: str) -> str:
 
 
 CHROME_TRACE = Format(_is_chrome_trace, _read_chrome_trace, _chrome_trace_rank)
+MSPROF_DATABASE = Format(is_database, read_database, database_rank)
 
-FORMATS = (CHROME_TRACE,)
+FORMATS = (CHROME_TRACE, MSPROF_DATABASE)
 """Where one capture was exported in several formats, the first of them is read."""

@@ -1,0 +1,70 @@
+"""Reads msprof's SQLite exports: their tables become a timeline, which is translated like any other."""
+
+import re
+from pathlib import Path
+
+from launchtree.importers._ascend import _reported_ns, _Translation
+from launchtree.importers._ascend_operators import operators
+from launchtree.importers._ascend_timeline import _id, _text
+from launchtree.importers._files import plain_name
+from launchtree.importers._kineto_records import Span
+from launchtree.importers._kineto_steps import step_tags
+from launchtree.importers._msprof_db_file import MAGIC, Export, open_export
+from launchtree.importers._msprof_db_tables import timeline_of
+from launchtree.importers._trace import ForeignFileError, InputError, Trace
+from launchtree.wire._limits import MAX_RANK
+
+_EXPORT_NAME = re.compile(r"(?:msprof[_\d]*|ascend_pytorch_profiler(?:_(\d{1,7}))?)\.db")
+_CAPTURE_FOLDER = re.compile(r"ASCEND_PROFILER_OUTPUT$|PROF_\d+_")
+
+
+def is_database(head: bytes) -> bool:
+    """Any SQLite file: the list of its tables can lie anywhere in it."""
+    return head.startswith(MAGIC)
+
+
+def database_rank(path: Path, head: bytes) -> int | None:
+    """Raises for a foreign database, so that it takes no part in the choice of files."""
+    name = _EXPORT_NAME.fullmatch(plain_name(path))
+    try:
+        with open_export(path) as export:
+            rank = _rank(export)
+    except InputError as error:
+        if isinstance(error, ForeignFileError) or not name:
+            raise
+        rank = None  # Reading it will report the damage.
+    if _CAPTURE_FOLDER.match(path.absolute().parent.name):
+        return None  # The folder decides, so that this and the capture's other exports count as one rank.
+    return int(name[1]) if rank is None and name and name[1] else rank
+
+
+def read_database(path: Path) -> Trace:
+    with open_export(path) as export:
+        timeline, rank = timeline_of(export), _rank(export)
+        node = next((_text(name) for (name,) in export.rows("HOST_INFO", "", "hostName")), None)
+    framework = [
+        Span(span.name, span.thread, span.begin_ns, span.end_ns)
+        for span in sorted(timeline.framework, key=lambda span: (span.begin_ns, -span.end_ns))
+    ]
+    phases = list(operators(timeline.host))
+    events = [*_Translation(timeline).events(), *phases, *step_tags(framework, timeline.dropped)]
+    events.sort(key=_reported_ns)
+    devices = {part.device for part in timeline.slices} | {op.device for op in timeline.ops}
+    device = devices.pop() if len(devices) == 1 else None
+    return Trace(
+        "msprof database",
+        events,
+        rank=rank,
+        node=node or None,
+        pid=timeline.pid,
+        device=None if device is None else str(device),
+        dropped=+timeline.dropped,
+        likely_rank=_id(device, MAX_RANK),
+        capabilities=("operators",) if phases else (),
+    )
+
+
+def _rank(export: Export) -> int | None:
+    """msprof by itself knows no rank, and writes -1."""
+    ranks = {_id(rank, MAX_RANK) for (rank,) in export.rows("RANK_DEVICE_MAP", "", "rankId")}
+    return ranks.pop() if len(ranks) == 1 else None
