@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
@@ -83,6 +84,16 @@ def promtool():
 @pytest.fixture(scope="session")
 def kcat():
     return _program("kcat", "kcat")
+
+
+@pytest.fixture(scope="session")
+def cxx():
+    """A C++ compiler that finds librdkafka."""
+    compiler = _program("g++", "g++ librdkafka-dev")
+    probe = b"#include <librdkafka/rdkafka.h>"
+    if subprocess.run([compiler, "-E", "-x", "c++", "-"], input=probe, capture_output=True).returncode:
+        _missing("librdkafka", "on Debian, run `apt-get install librdkafka-dev`")
+    return compiler
 
 
 @pytest.fixture(scope="session")
