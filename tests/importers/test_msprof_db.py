@@ -265,6 +265,12 @@ def test_a_capture_with_a_timeline_and_databases_is_one_rank(tmp_path, folder):
     assert device_times(trees_of(tmp_path)) == device_times(trees_of(timeline))
 
 
+def test_a_timeline_and_its_database_copied_into_a_plain_folder_are_one_rank(tmp_path):
+    write(tmp_path / "ascend_pytorch_profiler_3.db")
+    one_all_reduce().write(tmp_path / "trace_view.json")
+    assert [tree.rank for tree in trees_of(tmp_path)] == [3]
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

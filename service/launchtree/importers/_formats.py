@@ -13,7 +13,7 @@ import msgspec
 from launchtree.importers._ascend import is_ascend, read_ascend
 from launchtree.importers._files import read_bytes, shown
 from launchtree.importers._kineto import read_kineto
-from launchtree.importers._msprof_db import database_rank, is_database, read_database
+from launchtree.importers._msprof_db import database_rank, is_database, rank_beside, read_database
 from launchtree.importers._trace import ForeignFileError, InputError, Trace
 
 
@@ -39,7 +39,7 @@ def _chrome_trace_rank(path: Path, head: bytes) -> int | None:
     found = _RANK.search(head)
     if not found and head.startswith(b"{"):
         found = _RANK.search(read_bytes(path))
-    return int(found[1]) if found else None
+    return int(found[1]) if found else rank_beside(path)
 
 
 def _read_chrome_trace(path: Path) -> Trace:

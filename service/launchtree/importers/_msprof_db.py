@@ -38,6 +38,18 @@ def database_rank(path: Path, head: bytes) -> int | None:
     return int(name[1]) if rank is None and name and name[1] else rank
 
 
+def rank_beside(timeline: Path) -> int | None:
+    """A `trace_view.json` that was copied out of its capture's folder has the rank of the database that came along."""
+    if plain_name(timeline) != "trace_view.json":
+        return None
+    try:
+        beside = [path for path in timeline.parent.glob("ascend_pytorch_profiler*.db*") if path.is_file()]
+        ranks = {database_rank(path, MAGIC) for path in beside if _EXPORT_NAME.fullmatch(plain_name(path))}
+    except (InputError, OSError):
+        return None
+    return ranks.pop() if len(ranks) == 1 else None
+
+
 def read_database(path: Path) -> Trace:
     with open_export(path) as export:
         timeline, rank = timeline_of(export), _rank(export)
