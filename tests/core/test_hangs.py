@@ -183,9 +183,11 @@ def test_a_mismatch_names_the_field_and_the_odd_rank_whether_or_not_it_hangs(fie
     ]
 
 
-@pytest.mark.parametrize(("excuse", "count"), [({}, 1), ({"guessed": True}, 0), ({"uneven": True}, 0)])
+@pytest.mark.parametrize(
+    ("excuse", "count"), [({}, 1), ({"guessed": True}, 0), ({"uneven": True}, 0), ({"op": "all_to_all"}, 0)]
+)
 def test_guessed_numbers_and_uneven_sizes_support_no_mismatch(excuse, count):
-    info = {"op": "all_to_all", "group": "g", "group_size": 3, "seq": 0} | excuse
+    info = {"op": "all_gather", "group": "g", "group_size": 3, "seq": 0} | excuse
     frames = [
         frame(0, [*collective(0, 1, info=info | {"bytes": 8 + rank // 2}), ran(1, 5, 9)], rank=rank)
         for rank in range(3)
@@ -227,3 +229,27 @@ def test_a_rank_whose_death_made_its_peers_fail_is_named():
         == Cluster(beats(5, rank0=killed, rank1=killed)).found
         == []
     )
+
+
+@pytest.mark.parametrize("kind", ["hang", "silent", "transfer"])
+def test_a_file_that_comes_rank_by_rank_gives_the_same_hang(kind):
+    frames = sorted((one for _, one in job(Fault(kind, 1))), key=lambda one: one.rank)
+    assert [(f.ranks, f.cause) for f in run_frames(frames)[0].report().findings] == [STOPPAGES[kind]]
+
+
+def test_a_side_group_hides_no_hang_and_a_background_barrier_makes_none():
+    def run(main, side):
+        def state(rank):
+            return lambda t: {"progress": [main(rank, int(t)), side(rank, int(t))]}
+
+        return Cluster(beats(60, rank0=state(0), rank1=state(1)), after=0).found
+
+    assert run(lambda rank, t: at(50 - rank, 49), lambda _, t: at(t, t, "side")) == [("hang", [1], "not_entered", None)]
+    assert run(lambda _, t: at(50 + t, 50 + t), lambda rank, t: at(3 - rank, 2, "side")) == []
+
+
+def test_a_rank_that_misses_the_first_collective_is_named_and_its_death_is_noted():
+    frames = beats(
+        60, rank0=lambda _: {"progress": [at(0, None, group_size=None)]}, rank1=lambda t: {} if t < 30 else None
+    )
+    assert Cluster(frames, after=0).found == [("hang", [1], "silent", None)]

@@ -152,3 +152,38 @@ def test_busy_time_is_the_length_of_the_union(seed):
     for span in sorted(spans, key=lambda span: span[1]):
         busy.add(*span)
     assert busy.total_ns == len({moment for span in spans for moment in range(*span)})
+
+
+@pytest.mark.parametrize("sizes", [lambda step: 2**20, lambda step: 2**20 + step], ids=["one size", "varying sizes"])
+def test_short_live_steps_without_tags_or_compute_are_charged_in_full(sizes):
+    frames = []
+    for seq in range(300):
+        for rank in range(4):
+            begin, end = seq * 20 * MS + (18 if rank == 1 else 10) * MS, (seq + 1) * 20 * MS
+            info = {"op": "all_reduce", "group": "g", "group_size": 4, "seq": seq, "bytes": sizes(seq)}
+            frames.append(
+                frame(seq, [*collective(begin - 9, seq, info=info), ran(seq, begin, end)], rank=rank, sent_ns=end)
+            )
+    (finding,) = report(frames).findings
+    assert (finding.ranks, finding.lost_ns) == ([1], pytest.approx(300 * 8 * MS, rel=0.1))
+
+
+def test_a_slow_rank_0_is_found_where_the_others_wait_in_its_broadcast():
+    frames = []
+    for rank in range(4):
+        events = []
+        for step in range(10):
+            at = step * 200 * MS
+            for n, (op, begin, end) in enumerate([("broadcast", 10 if rank else 130, 131), ("all_reduce", 190, 200)]):
+                info = {"op": op, "group": "g", "group_size": 4, "seq": 2 * step + n}
+                events += [
+                    *collective(at + begin * MS - 9, 2 * step + n, info=info),
+                    ran(2 * step + n, at + begin * MS, at + end * MS),
+                ]
+        frames.append(frame(0, events, rank=rank))
+    assert [(finding.ranks, finding.lost_ns) for finding in report(frames).findings] == [([0], 1200 * MS)]
+
+
+def test_a_recording_too_short_to_accuse_gets_a_note():
+    analysis = report(blocking_job(lambda step, rank: 50 * MS * (rank == 1), steps=3))
+    assert (analysis.findings, "rank 1 was late in every step" in analysis.notes[0]) == ([], True)

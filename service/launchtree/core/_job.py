@@ -46,6 +46,9 @@ class Member(Struct, gc=False):
     """Its unfinished calls have been compared with its peers'."""
     waited_at: int = 0
     caused_ns: int = 0
+    held_in: str | None = None
+    first_line: int = 0
+    last_line: int = 0
 
     @property
     def uncovered(self) -> bool:
@@ -77,6 +80,9 @@ class Lateness(Struct, array_like=True, gc=False):
     """At its latest arrival, how much longer its task had been queued than a peer's."""
     last: int = 0
     """Collectives that it reached last."""
+    step_ns: int = 0
+    earlier_ns: int = 0
+    """Its latest arrival in the round's current step, and the sum of those of the steps before."""
 
 
 class Round(Struct, gc=False):
@@ -196,6 +202,10 @@ class Job(Struct, gc=False):
     """The open ones, by what they are about."""
     published_ns: int = 0
     tensors_changed_ns: dict[str, int] = {}
+    lines: int = 0
+    """Live frames read from files."""
+    suspects: list[int] = []
+    """At its end, the ranks that were late in every step of a short job and were not accused."""
 
 
 @dataclass

@@ -94,7 +94,8 @@ def _track_progress(job: Job, member: Member, summary: Summary, context: Context
     if sent_at is None:
         return
     if member.sent_at is None or summary.progress != member.progress or summary.phase != member.phase:
-        member.moved_at = member.worked_at = sent_at
+        if member.sent_at is None or summary.phase != member.phase or not _still_in_main_call(member, summary):
+            member.moved_at = member.worked_at = sent_at
         member.progress, member.phase, member.described = summary.progress, summary.phase, False
     elif not 0 <= sent_at - member.sent_at <= MAX_CLOCK_STEP_NS:
         # Its clock was set, which is no time spent.
@@ -103,7 +104,8 @@ def _track_progress(job: Job, member: Member, summary: Summary, context: Context
     if not summary.arrived_ns:
         if member.sent_at is not None:
             job.read_ns = max(job.read_ns, member.read_at + min(sent_at - member.sent_at, MAX_CLOCK_STEP_NS))
-        member.read_at = job.read_ns
+        job.lines += 1
+        member.read_at, member.first_line, member.last_line = job.read_ns, member.first_line or job.lines, job.lines
     if summary.events:
         member.worked_at = sent_at
     member.sent_at = sent_at
@@ -113,6 +115,24 @@ def _track_progress(job: Job, member: Member, summary: Summary, context: Context
             member.stalled_ns = summary.arrived_ns
     else:
         job.stalled.discard(summary.rank)
+
+
+def _still_in_main_call(member: Member, summary: Summary) -> bool:
+    """Whether its busiest group is stuck in the same call as before, whatever its host or a side group does.
+
+    Only that group counts, since a checkpoint that is saved in the background may sit in a barrier for minutes.
+    """
+    if not member.held_in:
+        lanes = [lane for lane in member.progress if lane.peer is None and lane.finished is not None]
+        member.held_in = max(lanes, key=lambda lane: lane.finished or 0).group if lanes else None
+    before = next((lane for lane in unfinished(member) if lane.group == member.held_in and lane.peer is None), None)
+    if before is not None and any(
+        lane.group == before.group and lane.peer is None and lane.finished == before.finished
+        for lane in summary.progress
+    ):
+        return True
+    member.held_in = None
+    return False
 
 
 def _add_entered_calls(job: Job, rank: int, member: Member, context: Context) -> None:

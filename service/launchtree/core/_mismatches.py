@@ -15,7 +15,7 @@ _AGREEMENTS = 100
 
 def compare(job: Job, lane: Lane, number: Number, match: Match, call: Call, context: Context) -> None:
     first = next(iter(match.calls.values()))
-    differs = call.op != first.op or call.dtype != first.dtype or (call.bytes != first.bytes and not call.uneven)
+    differs = call.op != first.op or call.dtype != first.dtype or (call.bytes != first.bytes and not _may_differ(call))
     if differs and match.disputed_ns is None:
         match.disputed_ns = job.heard_ns
         lane.disputed.add(number)
@@ -42,10 +42,14 @@ def conclude(job: Job, lane: Lane, number: Number, match: Match, context: Contex
     return True
 
 
+def _may_differ(call: Call) -> bool:
+    return call.uneven or (call.op or "").endswith(("all_to_all", "v"))
+
+
 def _camps(match: Match) -> tuple[str, dict[object, list[int]]] | None:
     """The first field that is in dispute, and who says what. A rank that does not state a field has no say."""
     calls = {rank: call for rank, call in match.calls.items() if not call.guessed}
-    for field in ("op", "dtype") if any(call.uneven for call in calls.values()) else ("op", "dtype", "bytes"):
+    for field in ("op", "dtype") if any(map(_may_differ, calls.values())) else ("op", "dtype", "bytes"):
         camps: dict[object, list[int]] = defaultdict(list)
         for rank, call in sorted(calls.items()):
             if (value := getattr(call, field)) is not None:

@@ -35,7 +35,7 @@ def judge_round(job: Job, lane: Lane, finished: Round, span_ns: int, context: Co
     for signature, (count, total_ns) in finished.transfers.items():
         if signature not in lane.transfers and len(lane.transfers) >= MAX_SIGNATURES:
             del lane.transfers[next(iter(lane.transfers))]
-        if about not in job.findings or signature not in lane.transfers:
+        if about not in job.findings or len(lane.transfers.get(signature, ())) < _LEAST_HISTORY:
             lane.transfers[signature] = [*lane.transfers.get(signature, ()), total_ns // count][-_HISTORY:]
     if usual_ns:
         lane.slow.quiet += 1

@@ -126,6 +126,10 @@ def _notes(job: Job) -> list[str]:
         notes.append(
             f"{job.name}: ranks {rank_list(uncovered)} could not be hooked, so nothing is known of their health"
         )
+    if job.suspects:
+        notes.append(
+            f"{job.name}: rank {rank_list(job.suspects)} was late in every step, but too few or too slightly to accuse"
+        )
     if job.lost_frames:
         notes.append(f"{job.name}: {job.lost_frames:,} frames were lost, and the steps that they touch were not judged")
     return notes

@@ -25,8 +25,12 @@ def add_match(job: Job, lane: Lane, number: Number, calls: dict[int, Call], size
     transfer_ns, last_rank = by_duration[0]
     call = calls[last_rank]
     signature = (call.op, None if call.uneven else call.bytes)
-    if _starts_round(job, lane, last_rank, call, signature):
-        finish_round(job, lane, context)
+    length_ns = _length_ns(lane, last_rank, call)
+    if _starts_step(lane, call, signature, length_ns):
+        if job.live and 0 <= length_ns < _SHORTEST_LIVE_ROUND_NS and lane.round.matches < _MAX_MATCHES:
+            _next_step(lane.round)
+        else:
+            finish_round(job, lane, context)
     current = lane.round
     if not current.matches:
         current.first, current.began_at = number, {rank: c.begin_ns for rank, c in calls.items()}
@@ -40,10 +44,12 @@ def add_match(job: Job, lane: Lane, number: Number, calls: dict[int, Call], size
     current.signatures.add(signature)
     if len(lane.dtypes) < MAX_SIGNATURES:
         lane.dtypes.add(call.dtype)
-    if call.op not in NEED_EVERY_RANK or len(calls) < 2:
+    # DDP broadcasts its buffers before each forward pass, so that is where ranks wait for a slow rank 0. A short
+    # broadcast alone proves nothing: it counts only beside a collective that needs every rank.
+    if len(calls) < 2 or (call.op not in NEED_EVERY_RANK and call.op != "broadcast"):
         return
     current.ops[call.op] = current.ops.get(call.op, 0) + 1
-    if len(calls) == size:
+    if len(calls) == size and call.op != "broadcast":
         _add_transfer(current, call, signature, size, context)
     if by_duration[-1][0] > current.worst_ns:
         current.worst, current.worst_ns = calls, by_duration[-1][0]
@@ -59,22 +65,33 @@ def finish_round(job: Job, lane: Lane, context: Context, *, last: bool = False) 
         network.judge_round(job, lane, finished, span_ns, context)
 
 
-def _starts_round(job: Job, lane: Lane, rank: int, call: Call, signature: Signature) -> bool:
+def _length_ns(lane: Lane, rank: int, call: Call) -> int:
+    began_at = lane.marks[rank][0] if rank in lane.marks else lane.round.began_at.get(rank, call.begin_ns)
+    previous = lane.round.latest.get(rank, call)
+    return previous.begin_ns + previous.duration_ns - began_at
+
+
+def _next_step(current: Round) -> None:
+    """Short steps share a round, so that a moment's trouble is not six steps of it."""
+    current.signatures.clear()
+    for lateness in current.late.values():
+        lateness.earlier_ns, lateness.step_ns = lateness.earlier_ns + lateness.step_ns, 0
+
+
+def _starts_step(lane: Lane, call: Call, signature: Signature, length_ns: int) -> bool:
     current = lane.round
     lane.has_steps |= call.starts_step
     if not current.matches:
-        return False
-    began_at = lane.marks[rank][0] if rank in lane.marks else current.began_at.get(rank, call.begin_ns)
-    previous = current.latest.get(rank, call)
-    length_ns = previous.begin_ns + previous.duration_ns - began_at
-    if job.live and 0 <= length_ns < _SHORTEST_LIVE_ROUND_NS and current.matches < _MAX_MATCHES:
         return False
     if call.starts_step or current.matches >= _MAX_MATCHES:
         return True
     if length_ns > _LONGEST_GUESSED_ROUND_NS * (20 if lane.has_steps else 1):
         return True
-    if lane.has_steps or signature not in current.signatures:
+    if lane.has_steps:
         return False
+    if signature not in current.signatures:
+        # Where sizes do not recur, the operation has to do.
+        return signature not in lane.counts and any(op == call.op for op, _ in current.signatures)
     # Without step tags, a step is over when the rarest of its recurring collectives comes round again.
     count = lane.counts[signature]
     return all(lane.counts[other] >= count or lane.counts[other] == 1 for other in current.signatures)
@@ -124,6 +141,7 @@ def _add_lateness(
             lateness.until_at = call.begin_ns
             lateness.union_ns += added_ns
             lateness.blocking_ns += added_ns if blocking else 0
+        lateness.step_ns = max(lateness.step_ns, late_ns)
         if late_ns > lateness.most_ns:
             queued = call.host.queued if call.host else None
             lateness.most_ns = late_ns

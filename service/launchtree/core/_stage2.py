@@ -163,6 +163,12 @@ class Stage2:
         for lane in job.lanes.values():
             matching.close_all(job, lane, context)
         hangs.check(job, context)
+        late = [
+            set.intersection(*(set(v.hits) for v in lane.verdicts))
+            for lane in job.lanes.values()
+            if 1 < len(lane.verdicts) <= 10
+        ]
+        job.suspects = sorted({rank for ranks in late for rank in ranks if f"straggler:{rank}" not in job.findings})
         for about in list(job.findings):
             resolve(job, context, about, "job_ended")
         for lane in job.lanes.values():

@@ -1,52 +1,42 @@
-"""Stragglers: ranks that keep arriving last, through their own fault, and cost the others real time.
+"""Stragglers: ranks that keep arriving last, through their own fault, and cost the others real time."""
 
-A round is a *hit* on a rank when two measures agree that it cost a set share of the step. One is how late it came.
-The other is how much less time it spent exposed in communication, over all its groups, than its peers did. The second
-clears a victim, which is late here only because it waited elsewhere, and discounts waiting that compute hid.
-
-Somebody is always last, so hits alone accuse nobody. A rank is a straggler when its recent hits are many, and too many
-to be chance at the rate at which the group's other ranks get hits of that size.
-"""
-
-from math import comb, exp, lgamma
-from statistics import median_high, median_low
+from statistics import median_low
 
 from msgspec.structs import astuple
 
+from launchtree.core._charges import hits_in, spent_in
 from launchtree.core._findings import caveats, evidence_of, named, open_finding, resolve, revise
 from launchtree.core._job import Context, Episode, Hit, Job, Lane, Round, Verdict
-from launchtree.core._limits import SECOND_NS
+from launchtree.core._limits import MAX_FINDINGS
 from launchtree.core._pipelines import mixes_stages
+from launchtree.core._streaks import WINDOW, is_steady, streak_of
 from launchtree.core._words import duration
-from launchtree.wire._summaries import Totals
+from launchtree.wire._collectives import NEED_EVERY_RANK
 
 _HISTORY = 128
-_WINDOW = 32
 _MAX_HITS = 4096
 """Over a group's history."""
-_CHANCE = 1e-4
-"""The most that a healthy job may risk, in one round, of one false accusation. It shrinks as the history grows, to
-2e-8: a job takes millions of steps, while a recording of eight still has to be judged."""
-_SHORT_HISTORY = 8
-_LEAST_LOST_NS = SECOND_NS // 5
 _FEWEST_ROUNDS = 4
+_MAX_SUSPECTS = 16
 _QUIET_ROUNDS = 5
 _CRITICAL_SHARE = 0.25
 
 
 def judge_round(job: Job, lane: Lane, finished: Round, context: Context, *, last: bool) -> int:
     """Returns the round's length, or 0 if it is unknown."""
-    spent = _spent(job, lane, finished)
+    spent = spent_in(job, lane, finished)
     if not spent:
         return 0
     span_ns = median_low(length_ns for length_ns, _ in spent.values())
-    if len(spent) < 2 or not finished.late or span_ns <= 0 or mixes_stages(job, lane, finished):
+    if len(spent) < 2 or not finished.late or span_ns <= 0 or NEED_EVERY_RANK.isdisjoint(finished.ops):
         return span_ns
-    hits = _hits(job, lane, finished, {rank: totals for rank, (_, totals) in spent.items()}, span_ns, context)
+    if mixes_stages(job, lane, finished):
+        return span_ns
+    hits = hits_in(job, lane, finished, {rank: totals for rank, (_, totals) in spent.items()}, span_ns, context)
     verdict = Verdict(finished.first, span_ns, sum(finished.ops.values()), len(spent), hits)
     lane.verdicts.append(verdict)
     while len(lane.verdicts) > _HISTORY or (
-        len(lane.verdicts) > _WINDOW and sum(len(v.hits) for v in lane.verdicts) > _MAX_HITS
+        len(lane.verdicts) > WINDOW and sum(len(v.hits) for v in lane.verdicts) > _MAX_HITS
     ):
         del lane.verdicts[0]
     for rank in [rank for rank in lane.stragglers if rank in spent]:
@@ -54,146 +44,12 @@ def judge_round(job: Job, lane: Lane, finished: Round, context: Context, *, last
     needed = context.thresholds.straggler_steps
     if last:  # a short recording will get no longer
         needed = min(needed, max(_FEWEST_ROUNDS, len(lane.verdicts)))
-    for rank in sorted(hits.keys() - lane.stragglers.keys()):
-        if streak := _streak(job, lane, rank, needed, context):
+    # Where very many ranks are slow, the worst are enough, and each suspect costs a pass over the history.
+    suspects = sorted(hits.keys() - lane.stragglers.keys(), key=lambda rank: (-hits[rank].lost_ns, rank))
+    for rank in suspects[: min(_MAX_SUSPECTS, max(0, MAX_FINDINGS - len(lane.stragglers)))]:
+        if streak := streak_of(job, lane, rank, needed, context):
             _accuse(job, lane, rank, streak, finished, context)
     return span_ns
-
-
-def _spent(job: Job, lane: Lane, finished: Round) -> dict[int, tuple[int, Totals]]:
-    """For each rank with an undisturbed round: the round's length and where the time went."""
-    spent, marks = {}, {}
-    for rank, call in finished.latest.items():
-        assert call.totals is not None
-        now, end_at = call.totals, call.begin_ns + call.duration_ns
-        marks[rank] = (end_at, now)
-        if rank in lane.marks:
-            began_at, then = lane.marks[rank]
-        elif not lane.marks and not job.live and rank in finished.began_at:
-            # A recording's sums start with the recording.
-            began_at, then = (
-                finished.began_at[rank] - (finished.late[rank].most_ns if rank in finished.late else 0),
-                Totals(),
-            )
-        else:
-            continue
-        if now.disturbances == then.disturbances:
-            spent[rank] = (
-                end_at - began_at,
-                Totals(
-                    now.exposed_ns - then.exposed_ns,
-                    now.elsewhere_ns - then.elsewhere_ns,
-                    now.compute_ns - then.compute_ns,
-                    now.input_ns - then.input_ns,
-                ),
-            )
-    lane.marks = marks
-    return spent
-
-
-def _hits(
-    job: Job, lane: Lane, finished: Round, spent: dict[int, Totals], span_ns: int, context: Context
-) -> dict[int, Hit]:
-    peers = spent.values()
-    exposed_ns, elsewhere_ns = median_high(t.exposed_ns for t in peers), median_low(t.elsewhere_ns for t in peers)
-    compute_ns, input_ns = median_low(t.compute_ns for t in peers), median_low(t.input_ns for t in peers)
-    hits = {}
-    for rank, late in finished.late.items():
-        own = spent.get(rank)
-        if own is None:
-            continue
-        late_ns = late.union_ns
-        if not compute_ns:
-            # With no compute reported, hidden waiting cannot be told from exposed: count only what is certain.
-            late_ns = max(late.blocking_ns, late.most_ns) - max(0, own.elsewhere_ns - elsewhere_ns)
-        lost_ns = min(late_ns, exposed_ns - own.exposed_ns, span_ns)
-        if lost_ns <= 0:
-            continue
-        _add_caused(job, lane, rank, lost_ns, context)
-        if lost_ns >= context.thresholds.straggler_share * span_ns / 2:
-            queue_ns = max(0, late.queue_excess_ns or 0) * lost_ns // max(1, late.most_ns)
-            seen = int(late.queue_excess_ns is not None)
-            hits[rank] = Hit(
-                lost_ns,
-                0,
-                late.last,
-                0,
-                1,
-                own.input_ns,
-                input_ns,
-                own.compute_ns,
-                compute_ns,
-                min(queue_ns, lost_ns),
-                seen,
-            )
-    return hits
-
-
-def _add_caused(job: Job, lane: Lane, rank: int, lost_ns: int, context: Context) -> None:
-    """Each of a rank's groups sees the same loss or a part of it, so only the group that saw most counts."""
-    member, caused = job.members[rank], context.tally.caused_ns
-    lane.caused_ns[rank] = total_ns = lane.caused_ns.get(rank, 0) + lost_ns
-    if total_ns > member.caused_ns:
-        caused[rank] = caused.get(rank, 0) + total_ns - member.caused_ns
-        member.caused_ns = total_ns
-
-
-def _streak(job: Job, lane: Lane, rank: int, needed: int, context: Context) -> list[Verdict]:
-    """The longest run of recent rounds over which a rank is a straggler, if there is one."""
-    thresholds = context.thresholds
-    recent = lane.verdicts[-max(_WINDOW, 2 * needed) :]
-    losses = [verdict.hits[rank].lost_ns if rank in verdict.hits else 0 for verdict in recent]
-    if sum(map(bool, losses)) < needed:
-        return []
-    typical_ns = median_low([lost_ns for lost_ns in losses if lost_ns][-needed:])
-    clear = [2 * lost_ns >= typical_ns for lost_ns in losses]
-    for start in range(len(recent) - needed + 1):
-        rounds, hits = len(recent) - start, sum(clear[start:])
-        if not clear[start] or hits < needed or hits * (2 if lane.has_steps else 4) < rounds:
-            continue
-        # One long pause must not make up the share.
-        lost_ns = sum(min(lost_ns, 2 * typical_ns) for lost_ns in losses[start:])
-        span_ns = rounds * median_low(verdict.span_ns for verdict in recent[start:])
-        if not lane.has_steps:
-            span_ns = sum(verdict.span_ns for verdict in recent[start:])
-        if lost_ns < max(_LEAST_LOST_NS, thresholds.straggler_share * span_ns):
-            continue
-        tail = _chance(hits, rounds, *_hits_on_others(lane, rank, rounds, typical_ns // 2))
-        if tail * len(job.members) < _CHANCE * min(1, _SHORT_HISTORY / len(lane.verdicts)) ** 3:
-            return recent[start:]
-    return []
-
-
-def _chance(hits: int, rounds: int, seen: int, chances: int) -> float:
-    """Of at least so many hits, at a rate that is only known from `seen` in `chances`: a beta-binomial tail."""
-
-    def log_beta(a: float, b: float) -> float:
-        return lgamma(a) + lgamma(b) - lgamma(a + b)
-
-    a, b = seen + 0.1, max(0, chances - seen) + 0.5
-    return sum(comb(rounds, k) * exp(log_beta(a + k, b + rounds - k) - log_beta(a, b)) for k in range(hits, rounds + 1))
-
-
-def _hits_on_others(lane: Lane, rank: int, rounds: int, least_ns: int) -> tuple[int, int]:
-    """How many hits of this size the group's ranks got, in how many chances, without the suspect and its like."""
-    earlier, streak = lane.verdicts[:-rounds], lane.verdicts[-rounds:]
-    counts: dict[int, int] = {}
-    for verdict in streak:
-        for other, hit in verdict.hits.items():
-            if hit.lost_ns >= least_ns:
-                counts[other] = counts.get(other, 0) + 1
-    alike = {other for other, count in counts.items() if count >= 0.8 * max(counts[rank], rounds)} | {rank}
-    left_out = alike if 2 * len(alike) <= streak[-1].ranks else {rank}
-    left_out |= {other for other, episode in lane.stragglers.items() if _is_steady(episode)}
-    hits = sum(count for other, count in counts.items() if other not in left_out)
-    hits += sum(hit.lost_ns >= least_ns and other not in left_out for v in earlier for other, hit in v.hits.items())
-    chances = sum(max(0, verdict.ranks - len(left_out)) for verdict in lane.verdicts)
-    return hits, chances
-
-
-def _is_steady(episode: Episode) -> bool:
-    """Whether its hits were surely a fault. Leaving others out of a group's noise would let one error breed more."""
-    return episode.total.rounds >= 0.9 * episode.length
 
 
 def _add(total: Hit, verdict: Verdict, rank: int) -> Hit:
@@ -235,7 +91,7 @@ def _follow(job: Job, lane: Lane, rank: int, finished: Round, context: Context) 
         episode.quiet += 1
         if episode.quiet >= _QUIET_ROUNDS:
             del lane.stragglers[rank]
-            for old in lane.verdicts[-episode.length - episode.quiet :] if _is_steady(episode) else ():
+            for old in lane.verdicts[-episode.length - episode.quiet :] if is_steady(episode) else ():
                 old.hits.pop(rank, None)
             if not any(rank in other.stragglers for other in job.lanes.values()):
                 resolve(job, context, about)
@@ -275,7 +131,8 @@ def _explained(job: Job, lane: Lane, rank: int, total: Hit, finished: Round) -> 
     else:
         cause, why = "unknown", "its events do not show why"
     op, *others = finished.ops
-    calls = f"{total.last:,} of {total.calls:,} {'collective' if others or not op else op} calls"
+    calls = f"{total.calls:,} {'collective' if others or not op else op} calls"
+    came = f"reached {total.last:,} of {calls} last" if total.last else f"kept coming late to {calls}"
     cost = f"{duration(total.lost_ns)} ({100 * total.lost_ns / total.span_ns:.0f} % of the time)"
-    caveat = caveats(job, len(finished.latest), lane.size or job.world_size)
-    return cause, f"{named(job, [rank])} reached {calls} last and cost {cost}: {why}{caveat}"
+    caveat = caveats(job, len(lane.reached), lane.size or job.world_size)
+    return cause, f"{named(job, [rank])} {came} and cost {cost}: {why}{caveat}"

@@ -54,21 +54,19 @@ def waits_of(job: Job, waiting: list[int]) -> list[Wait]:
     for rank, member in job.members.items():
         for lane in member.progress:
             lanes.setdefault(_channel(rank, lane), {})[rank] = lane
+    lowest = {channel: min(lane.entered for lane in ranks.values()) for channel, ranks in lanes.items()}
     waits: dict[_Channel, Wait] = {}
     for rank in waiting:
         for lane in unfinished(job.members[rank]):
             channel = _channel(rank, lane)
             # A rank that has finished nothing waits in the first call that somebody has not entered.
-            first = (
-                min(lane.entered, min(other.entered for other in lanes[channel].values()) + 1)
-                if lane.finished is None
-                else 0
-            )
-            seq = first if lane.finished is None else lane.finished + 1
+            seq = min(lane.entered, lowest[channel] + 1) if lane.finished is None else lane.finished + 1
             wait = waits.setdefault(channel, Wait(lane.group, seq, None, lane.group_size or 0))
             wait.seq = min(wait.seq, seq)
             wait.waiting.append(rank)
     for channel, wait in waits.items():
+        if not wait.size and len(lanes) == 1:  # a job's only group is all of it
+            wait.size = max(job.world_size, len(job.members))
         _take_attendance(job, channel, wait, lanes[channel])
     return list(waits.values())
 
@@ -82,7 +80,7 @@ def _take_attendance(job: Job, channel: _Channel, wait: Wait, lanes: dict[int, P
         if group in job.groups:
             wait.size = job.groups[group].size
             expected.update(islice(members_of(job.groups[group].members), min(wait.size, MAX_RANKS)))
-        if wait.size == job.world_size:
+        if wait.size == max(job.world_size, len(job.members)):
             expected.update(job.members)
         wait.op = next((lane.op for lane in lanes.values() if lane.entered == wait.seq), None)
         matched = job.lanes.get((group, False))
@@ -90,8 +88,7 @@ def _take_attendance(job: Job, channel: _Channel, wait: Wait, lanes: dict[int, P
             wait.op = wait.op or next(iter(matched.open[0, wait.seq].calls.values())).op
     for rank in sorted(expected):
         member = job.members.get(rank)
-        # A rank that reports no progress at all is not known to be absent.
-        if member is not None and (member.progress or "progress" in member.capabilities):
+        if member is not None and member.sent_at is not None and not member.uncovered:
             (wait.present if rank in lanes and lanes[rank].entered >= wait.seq else wait.absent).append(rank)
     wait.through = [rank for rank, lane in lanes.items() if lane.finished is not None and lane.finished >= wait.seq]
     if wait.through and wait.op in NEED_EVERY_RANK:

@@ -122,7 +122,9 @@ def _tie_gloo(spans: list[Span], work: Work) -> None:
     in_parts: Span | None = None
     for span in spans:
         op = _as_gloo_runs(op_name(span.name))
-        queues = (waiting.get((op, input_elements(span))), waiting.get((op, None)))
+        queues: tuple[deque[Call] | None, ...] = (waiting.get((op, input_elements(span))), waiting.get((op, None)))
+        if input_elements(span) is None and not any(queues):  # a span that was still open has no shape
+            queues = tuple(sorted((q for key, q in waiting.items() if q and key[0] == op), key=lambda q: q[0].begin_ns))
         queue = next((queue for queue in queues if queue and queue[0].begin_ns <= span.begin_ns), None)
         if queue:
             call = queue.popleft()
