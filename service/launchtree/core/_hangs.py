@@ -103,7 +103,12 @@ def _follow(job: Job, context: Context) -> None:
     )
     if idle_ns:
         why = finding.summary.partition(": ")[2]
-        waiting = [rank for rank in job.hang_witnesses if rank in job.stalled and any(unfinished(job.members[rank]))]
+        heard = [
+            rank
+            for rank in job.hang_witnesses
+            if job.members[rank].ended is None and not context.is_silent(job.members[rank])
+        ]
+        waiting = [rank for rank in heard if rank in job.stalled and any(unfinished(job.members[rank]))]
         again = diagnose(job, waiting, context) if waiting and finding.cause != "silent" else None
         if (
             again is not None
@@ -111,7 +116,10 @@ def _follow(job: Job, context: Context) -> None:
             and again.culprits
             and set(again.culprits) <= set(finding.ranks)
         ):
-            finding.cause, why = again.cause, again.why  # the culprit has died since
+            culprit, witness = job.members[again.culprits[0]], job.members[waiting[0]]
+            outlived_ns = max(witness.heard_ns - culprit.heard_ns, witness.read_at - culprit.read_at)
+            if outlived_ns >= context.thresholds.hang_ns // 2:  # it has died since
+                finding.cause, why = again.cause, again.why
         revise(
             job, context, _ABOUT, idle_ns, _opening(idle_ns) + why, critical=idle_ns >= context.thresholds.critical_ns
         )
