@@ -51,13 +51,13 @@ class Memory(Struct, gc=False):
 
 class Source:
     def __init__(self, first: Frame, memory: Memory, tally: JobTally, trees: list[Tree] | None) -> None:
+        self.pairing = Pairing()
+        self.graphs = Graphs()
         self.header = replace(first, events=[], progress=[], ended=None)
         self.memory = memory
         self.count_into(tally)
         self.threads = {thread: ThreadCache(count) for thread, count in memory.counters.items()}
         memory.counters = {}
-        self.pairing = Pairing()
-        self.graphs = Graphs()
         self.summariser = Summariser()
         self.steps = Steps()
         self.tensors = Tensors()
@@ -71,6 +71,12 @@ class Source:
         """How far its own clock has advanced, without the jumps."""
         self.clock_ns: int | None = None
         self._trees = trees
+
+    def __del__(self) -> None:
+        # A source that is dropped unclosed, as at a rebalance, leaves cycles that the collector cannot see.
+        contested = [queued for contest in self.pairing.contests.values() for queued in contest.tasks]
+        for queued in (*self.pairing.queued.values(), *contested, *self.graphs.tasks.values()):
+            queued.tree = None
 
     def count_into(self, tally: JobTally) -> None:
         self.tally = tally
