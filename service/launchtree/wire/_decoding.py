@@ -1,20 +1,23 @@
 """Bytes to frames.
 
 A frame is first decoded in one strict, typed pass. Only if that fails does a slower pass go through it event by
-event, so that what a later producer added, or one bad event, costs nothing else in the frame.
+event, so that what a later producer added, or one bad event, costs nothing else in the frame. That pass keeps
+values as raw bytes until their type is known: unpacked blindly, 16 MiB of empty arrays would take a gigabyte.
 """
 
 import codecs
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta, Raw
 
 from launchtree.wire import _readable
 from launchtree.wire._events import KINDS, Communication, Execution, Launch, Task
 from launchtree.wire._frames import Frame, Progress
-from launchtree.wire._limits import MAX_EVENTS, MAX_FRAME_BYTES, VERSION
+from launchtree.wire._limits import MAX_EVENTS, MAX_FRAME_BYTES, MAX_PROGRESS, VERSION
 
 
 class FrameError(ValueError):
@@ -33,6 +36,12 @@ _BY_KIND: dict[Any, Any] = {KINDS[struct]: mirror for struct, mirror in _readabl
 _ARRAY_MARKERS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _EVENTS_AT = Frame.__struct_fields__.index("events")
 _PROGRESS_AT = Frame.__struct_fields__.index("progress")
+_ROW: Any = Annotated[list[Raw], Meta(max_length=1024)]
+_OBJECT: Any = dict[str, Raw]
+_EVENTS: Any = Annotated[list[Raw], Meta(max_length=MAX_EVENTS)]
+_LANES: Any = Annotated[list[Raw], Meta(max_length=MAX_PROGRESS)]
+_MAX_COMMAS = MAX_FRAME_BYTES // 8
+"""JSON does not say how long an array is before it has been read. Fields with names take more than 8 bytes each."""
 
 
 def decode_frame(data: bytes) -> tuple[Frame, Mapping[str, int]]:
@@ -62,17 +71,19 @@ def _decode_compact(data: bytes, skipped: Counter[str]) -> Frame:
     try:
         frame = _compact.decode(data)
     except msgspec.ValidationError:
-        row = msgspec.msgpack.decode(data)
-        _check_version(row[0] if row else None)
+        codec, events = msgspec.msgpack, None
+        row = codec.decode(data, type=_ROW)
+        _check_version(_label(codec, row[0]) if row else None)
         row = _known(row, Frame, skipped)
-        events = []
-        if len(row) > _EVENTS_AT and isinstance(row[_EVENTS_AT], list):
+        if len(row) > _EVENTS_AT and memoryview(row[_EVENTS_AT])[0] in _ARRAY_MARKERS:
             events, row[_EVENTS_AT] = row[_EVENTS_AT], []
-        if len(row) > _PROGRESS_AT and isinstance(row[_PROGRESS_AT], list):
-            row[_PROGRESS_AT] = [_known(progress, Progress, skipped) for progress in row[_PROGRESS_AT]]
-        frame = msgspec.convert(row, Frame)
-        tags = (event[0] if isinstance(event, list) and event else None for event in events)
-        frame.events = _salvage(events, tags, _BY_TAG, skipped)
+        if len(row) > _PROGRESS_AT:
+            with suppress(msgspec.ValidationError):  # The next step says what is wrong, and where.
+                lanes = codec.decode(row[_PROGRESS_AT], type=_LANES)
+                row[_PROGRESS_AT] = [_known(codec.decode(lane, type=_ROW), Progress, skipped) for lane in lanes]
+        frame = _compact.decode(codec.encode(row))
+        if events is not None:
+            frame.events = _salvage(codec, events, _ROW, 0, _BY_TAG, skipped)
     _resolve_texts(frame, skipped)
     return frame
 
@@ -81,16 +92,30 @@ def _decode_readable(data: bytes, skipped: Counter[str]) -> Frame:
     try:
         readable = _json.decode(data)
     except msgspec.ValidationError:
-        header = msgspec.json.decode(data, type=dict[str, Any])
-        _check_version(header.get("version"))
+        if data.count(b",") > _MAX_COMMAS:
+            raise FrameError("frame_too_large", "it has more values than a frame's events can have") from None
+        codec, events = msgspec.json, None
+        header: dict[str, Any] = codec.decode(data, type=_OBJECT)
+        _check_version(_label(codec, header["version"]) if "version" in header else None)
         header = _known(header, _readable.FRAME, skipped)
-        events = header.pop("events") if isinstance(header.get("events"), list) else []
-        if isinstance(header.get("progress"), list):
-            header["progress"] = [_known(progress, _readable.PROGRESS, skipped) for progress in header["progress"]]
-        readable = msgspec.convert(header, _readable.FRAME)
-        kinds = (event.get("kind") if isinstance(event, dict) else None for event in events)
-        readable.events = _salvage(events, kinds, _BY_KIND, skipped)
+        if "events" in header and memoryview(header["events"])[:1] == b"[":
+            events = header.pop("events")
+        if "progress" in header:
+            with suppress(msgspec.ValidationError):
+                lanes = (codec.decode(lane, type=_OBJECT) for lane in codec.decode(header["progress"], type=_LANES))
+                header["progress"] = [_known(lane, _readable.PROGRESS, skipped) for lane in lanes]
+        readable = _json.decode(codec.encode(header))
+        if events is not None:
+            readable.events = _salvage(codec, events, _OBJECT, "kind", _BY_KIND, skipped)
     return _readable.from_readable(readable)
+
+
+def _label(codec: Any, raw: Raw) -> Any:
+    """A version or a kind. None if it is neither a number nor a text."""
+    try:
+        return codec.decode(raw, type=int | str)
+    except msgspec.ValidationError:
+        return None
 
 
 def _known(value: Any, struct: Any, skipped: Counter[str]) -> Any:
@@ -99,29 +124,31 @@ def _known(value: Any, struct: Any, skipped: Counter[str]) -> Any:
     known: Any
     if isinstance(value, list):
         known = value[: len(names) + tagged]
-    elif isinstance(value, dict):
-        known = {name: field for name, field in value.items() if name in names or (tagged and name == "kind")}
     else:
-        return value
+        known = {name: field for name, field in value.items() if name in names or (tagged and name == "kind")}
     if len(known) < len(value):
         skipped["unknown_field"] += len(value) - len(known)
     return known
 
 
-def _salvage(events: list[Any], tags: Any, structs: dict[Any, Any], skipped: Counter[str]) -> list[Any]:
-    if len(events) > MAX_EVENTS:
-        raise FrameError("frame_too_large", f"a frame may have {MAX_EVENTS} events, not {len(events)}")
-    kept = []
-    for event, tag in zip(events, tags, strict=True):
-        if type(tag) not in (int, str):
+def _salvage(
+    codec: Any, array: Raw, shape: Any, tag_at: int | str, structs: dict[Any, Any], skipped: Counter[str]
+) -> list[Any]:
+    try:
+        events = codec.decode(array, type=_EVENTS)
+    except msgspec.ValidationError:
+        raise FrameError("frame_too_large", f"a frame may have no more than {MAX_EVENTS} events") from None
+    kept, split = [], codec.Decoder(shape).decode
+    for raw in events:
+        try:
+            event = split(raw)
+            tag = _label(codec, event[tag_at])
+            if tag in structs:
+                kept.append(codec.decode(codec.encode(_known(event, structs[tag], skipped)), type=structs[tag]))
+            else:
+                skipped["bad_event" if tag is None else "unknown_kind"] += 1
+        except (msgspec.ValidationError, LookupError):
             skipped["bad_event"] += 1
-        elif tag not in structs:
-            skipped["unknown_kind"] += 1
-        else:
-            try:
-                kept.append(msgspec.convert(_known(event, structs[tag], skipped), structs[tag]))
-            except msgspec.ValidationError:
-                skipped["bad_event"] += 1
     return kept
 
 
