@@ -19,6 +19,7 @@ from launchtree.importers._kineto_records import Span as FrameworkSpan
 from launchtree.importers._kineto_steps import step_tags
 from launchtree.importers._trace import Trace
 from launchtree.wire._events import Communication, Event, Execution, Launch, Operator, OpInfo, StepTag, Task
+from launchtree.wire._limits import MAX_RANK
 
 Runs = list[Slice]
 """One device task: its runs in order, with their subtasks folded."""
@@ -35,7 +36,10 @@ def is_ascend(data: bytes) -> bool:
 
 
 def read_ascend(data: bytes) -> Trace:
-    timeline = parse_timeline(data)
+    return translate(parse_timeline(data), "Ascend timeline")
+
+
+def translate(timeline: Timeline, format: str) -> Trace:
     framework = [
         FrameworkSpan(span.name, span.thread, span.begin_ns, span.end_ns)
         for span in sorted(timeline.framework, key=lambda span: (span.begin_ns, -span.end_ns))
@@ -47,12 +51,12 @@ def read_ascend(data: bytes) -> Trace:
     devices = {part.device for part in timeline.slices} | {op.device for op in timeline.ops}
     device = devices.pop() if len(devices) == 1 else None
     return Trace(
-        "Ascend timeline",
+        format,
         events,
         pid=timeline.pid,
         device=None if device is None else str(device),
         dropped=+timeline.dropped,
-        likely_rank=device,
+        likely_rank=device if device is not None and device <= MAX_RANK else None,
         capabilities=("operators",) if phases else (),
     )
 

@@ -8,10 +8,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from launchtree.importers._trace import InputError
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_ALWAYS_UNPACKED_BYTES = 2**26
+_MAX_RATIO = 200
+"""A file that is read whole may unpack to this many times its size. Gzip itself goes up to 1,032."""
 
 
 def shown(path: Path | str) -> str:
@@ -44,9 +48,18 @@ def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"{shown(path)}: cannot be read: {error.strerror or error}")
 
 
-def read_bytes(path: Path) -> bytes:
+def unpack_into(target: BinaryIO, path: Path) -> None:
     with opened(path) as file:
-        return file.read().removeprefix(codecs.BOM_UTF8)
+        most = max(_ALWAYS_UNPACKED_BYTES, _MAX_RATIO * path.stat().st_size)
+        while chunk := file.read(2**20):
+            if target.tell() + len(chunk) > most:
+                raise InputError(f"{shown(path)}: it unpacks to over {_MAX_RATIO} times its size; unpack it first")
+            target.write(chunk)
+
+
+def read_bytes(path: Path) -> bytes:
+    unpack_into(whole := io.BytesIO(), path)
+    return whole.getvalue().removeprefix(codecs.BOM_UTF8)
 
 
 def read_head(path: Path) -> bytes:

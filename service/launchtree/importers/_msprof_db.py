@@ -1,14 +1,12 @@
 """Reads msprof's SQLite exports: their tables become a timeline, which is translated like any other."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from launchtree.importers._ascend import _reported_ns, _Translation
-from launchtree.importers._ascend_operators import operators
+from launchtree.importers._ascend import translate
 from launchtree.importers._ascend_timeline import _id, _text
 from launchtree.importers._files import plain_name
-from launchtree.importers._kineto_records import Span
-from launchtree.importers._kineto_steps import step_tags
 from launchtree.importers._msprof_db_file import MAGIC, Export, open_export
 from launchtree.importers._msprof_db_tables import timeline_of
 from launchtree.importers._trace import ForeignFileError, InputError, Trace
@@ -54,26 +52,7 @@ def read_database(path: Path) -> Trace:
     with open_export(path) as export:
         timeline, rank = timeline_of(export), _rank(export)
         node = next((_text(name) for (name,) in export.rows("HOST_INFO", "", "hostName")), None)
-    framework = [
-        Span(span.name, span.thread, span.begin_ns, span.end_ns)
-        for span in sorted(timeline.framework, key=lambda span: (span.begin_ns, -span.end_ns))
-    ]
-    phases = list(operators(timeline.host))
-    events = [*_Translation(timeline).events(), *phases, *step_tags(framework, timeline.dropped)]
-    events.sort(key=_reported_ns)
-    devices = {part.device for part in timeline.slices} | {op.device for op in timeline.ops}
-    device = devices.pop() if len(devices) == 1 else None
-    return Trace(
-        "msprof database",
-        events,
-        rank=rank,
-        node=node or None,
-        pid=timeline.pid,
-        device=None if device is None else str(device),
-        dropped=+timeline.dropped,
-        likely_rank=_id(device, MAX_RANK),
-        capabilities=("operators",) if phases else (),
-    )
+    return replace(translate(timeline, "msprof database"), rank=rank, node=node or None)
 
 
 def _rank(export: Export) -> int | None:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from launchtree.importers._files import opened, shown, unreadable
+from launchtree.importers._files import shown, unpack_into, unreadable
 from launchtree.importers._trace import ForeignFileError, InputError
 
 MAGIC = b"SQLite format 3\0"
@@ -63,8 +63,8 @@ def open_export(path: Path) -> Iterator[Export]:
 
 
 def _copy(path: Path, logs: list[Path], folder: Path) -> Path:
-    with opened(path) as file, (folder / "export").open("wb") as copy:
-        shutil.copyfileobj(file, copy)
+    with (folder / "export").open("wb") as copy:
+        unpack_into(copy, path)
     for log in logs:
         shutil.copyfile(log, folder / f"export-{log.name.rpartition('-')[2]}")
     return folder / "export"
