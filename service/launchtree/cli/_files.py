@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from launchtree.cli import _options as options
-from launchtree.cli._terminal import read_with_progress, warn
+from launchtree.cli._terminal import follow_until_stopped, read_with_progress, warn
 from launchtree.importers._trace import InputError
 from launchtree.producer._replay import send_frames
 from launchtree.stream._embedded import Embedded
@@ -36,10 +36,12 @@ def trees(paths: tuple[Path, ...], job: str | None) -> None:
 @options.prefix
 @options.url
 @options.job
-def replay(paths: tuple[Path, ...], brokers: str, prefix: str, url: str, job: str | None) -> None:
+@options.option("--follow", is_flag=True, help="Tail raw Ascend PROF_* folders until their profilers end.")
+def replay(paths: tuple[Path, ...], brokers: str, prefix: str, url: str, job: str | None, follow: bool) -> None:
     """Publish files to Kafka or to a service, and exit once all is accepted."""
     to_kafka = options.one_of(brokers=brokers, url=url) == "brokers"
-    frames = _ending(read_with_progress(paths, job, attempt=f"replay-{uuid.uuid4().hex[:8]}"))
+    read = follow_until_stopped if follow else read_with_progress
+    frames = _ending(read(paths, job, f"replay-{uuid.uuid4().hex[:8]}"))
     sent = (
         send_frames(frames, connection=options.connection(brokers, prefix))
         if to_kafka

@@ -1,10 +1,12 @@
 """Standard error: warnings, progress and the log. Users' text is shown as text, never obeyed by the terminal."""
 
 import logging
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from launchtree.importers._cann_follow import follow_paths
 from launchtree.importers._paths import read_paths
 from launchtree.wire._frames import Frame
 
@@ -37,6 +39,25 @@ def read_with_progress(paths: Sequence[Path], job: str | None, attempt: str = ""
         yield from read_paths(paths, job=job, attempt=attempt, note=warn, progress=progress)
     finally:
         print(_erase(), end="", file=sys.stderr, flush=True)
+
+
+def follow_until_stopped(paths: Sequence[Path], job: str | None, attempt: str) -> Iterator[Frame]:
+    """Frames from growing folders. A first SIGINT or SIGTERM ends their sources; a second has its usual effect."""
+    stopped = False
+
+    def stop(*_: object) -> None:
+        nonlocal stopped
+        stopped = True
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number in usual:
+        signal.signal(number, stop)
+    try:
+        yield from follow_paths(paths, job=job, attempt=attempt, note=warn, stopped=lambda: stopped)
+    finally:
+        stop()
 
 
 class _OneLine(logging.Formatter):

@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from launchtree.importers._cann_folder import PART, holds_records, rank_in_group, read_process
 from launchtree.importers._files import plain_name, read_head, shown, unreadable
-from launchtree.importers._formats import CHROME_TRACE, FORMATS, Format
+from launchtree.importers._formats import CANN_FOLDER, CHROME_TRACE, FORMATS, Format
 from launchtree.importers._jsonl import holds_frames
 from launchtree.importers._trace import ForeignFileError, InputError
 
@@ -25,7 +26,7 @@ _RANK_NAMES = [re.compile(rf"(?<![a-z]){word}[-_ .=]?(\d{{1,7}})(?!\d)", re.IGNO
 
 @dataclass
 class Candidate:
-    """A file that looks like input. `format` is None for readable frames."""
+    """A file, or a folder of raw records, that looks like input. `format` is None for readable frames."""
 
     path: Path
     format: Format | None
@@ -58,14 +59,36 @@ def discover(root: Path, outcome: Outcome) -> list[Candidate]:
     found = []
     for path in [root] if named else _walk(root, outcome):
         try:
-            found.append(_examine(path, named))
+            found.append(_examine_raw(path) if path.is_dir() else _examine(path, named))
         except InputError as error:
             if named or _TRACE_NAME.fullmatch(plain_name(path)):
                 outcome.errors.append(error)
             else:
                 outcome.passed_over[NOT_TRACES if isinstance(error, ForeignFileError) else "unreadable"].append(path)
     _rank_by_folder([candidate for candidate in found if candidate.format], absolute(root))
+    _rank_by_records(found)
     return found
+
+
+def raw_folders(root: Path) -> list[Path]:
+    """The folders that a profiler has begun to write raw records to, or has made for them; the oldest first."""
+    found, seen = [], set()
+    for folder, folders, _ in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+        elif _MSPROF_FOLDER.match(absolute(Path(folder)).name) or ("host" in folders and holds_records(Path(folder))):
+            found.append(Path(folder))
+            folders.clear()
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    return sorted(found, key=lambda folder: re.findall(r"\d{13,}", folder.name))
+
+
+def stated_raw_rank(folder: Path, root: Path) -> int | None:
+    """While a job's folders are still appearing, only the names below the root are known to be one rank's."""
+    rank = _examine_raw(folder).rank
+    named = (_rank_in(name) for name in reversed(folder.relative_to(root).parts))
+    return next((each for each in (rank, *named) if each is not None), None)
 
 
 def absolute(path: Path) -> Path:
@@ -84,12 +107,29 @@ def _walk(root: Path, outcome: Outcome) -> Iterator[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if _is_in_raw_folder(Path(folder)):
+            continue
+        if any(map(PART.fullmatch, folders)) and holds_records(Path(folder)):
+            yield Path(folder)
         for name in sorted(names):
             path = Path(folder, name)
             if name.startswith(".") or (os.path.exists(path) and not path.is_file()):
                 outcome.passed_over[NOT_TRACES].append(path)
             else:
                 yield path
+
+
+def _is_in_raw_folder(folder: Path) -> bool:
+    """Whether this folder's files are raw records or their descriptions, which are read together."""
+    part = folder.parent if folder.name == "data" else folder
+    return bool(PART.fullmatch(part.name)) and holds_records(part.parent)
+
+
+def _examine_raw(folder: Path) -> Candidate:
+    own = absolute(folder)
+    capture = _ascend_folder(own / "host") or own
+    rank = _recorded_rank(capture)
+    return Candidate(folder, CANN_FOLDER, False, capture, _recorded_rank(own) if rank is None else rank)
 
 
 def _examine(path: Path, named: bool) -> Candidate:
@@ -168,3 +208,23 @@ def _rank_by_folder(traces: list[Candidate], root: Path) -> None:
             for trace in inside[folder]:
                 if trace.rank is None:
                     trace.rank = rank
+
+
+def _rank_by_records(found: list[Candidate]) -> None:
+    """Raw records hold ranks within groups. Those are the job's ranks, unless two processes have the same."""
+    raw = [candidate for candidate in found if candidate.format is CANN_FOLDER]
+    ranks = {candidate.capture: candidate.rank for candidate in raw if candidate.rank is not None}
+    guesses, processes = {}, defaultdict(set)
+    for candidate in raw:
+        if candidate.rank is None and (rank := rank_in_group(candidate.path)) is not None:
+            with suppress(InputError):
+                processes[rank].add(read_process(candidate.path))
+                guesses[candidate.capture] = rank
+    if all(len(same) == 1 for same in processes.values()):
+        ranks = guesses | ranks
+    for candidate in found:
+        if candidate.format is not CANN_FOLDER and candidate.rank is not None:
+            ranks[candidate.capture] = candidate.rank
+    for candidate in found:
+        if candidate.format and (candidate.rank is None or candidate.format is CANN_FOLDER):
+            candidate.rank = ranks.get(candidate.capture)

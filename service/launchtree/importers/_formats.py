@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from launchtree.importers._ascend import is_ascend, read_ascend
+from launchtree.importers._cann import read_cann
 from launchtree.importers._files import read_bytes, shown
 from launchtree.importers._kineto import read_kineto
 from launchtree.importers._msprof_db import database_rank, is_database, rank_beside, read_database
@@ -69,6 +70,8 @@ def json_fault(message: str) -> str:
 
 CHROME_TRACE = Format(_is_chrome_trace, _read_chrome_trace, _chrome_trace_rank)
 MSPROF_DATABASE = Format(is_database, read_database, database_rank)
+CANN_FOLDER = Format(lambda head: False, read_cann, lambda path, head: None)
+"""A folder, not a file: discovery tells it by its layout."""
 
-FORMATS = (CHROME_TRACE, MSPROF_DATABASE)
+FORMATS = (CHROME_TRACE, MSPROF_DATABASE, CANN_FOLDER)
 """Where one capture was exported in several formats, the first of them is read."""

@@ -49,6 +49,13 @@ def plan_jobs(roots: Sequence[Path], outcome: Outcome) -> list[Job]:
     return jobs
 
 
+def job_name(roots: Sequence[Path]) -> str:
+    """The name that these paths have as one job."""
+    job = Job(list(roots), [])
+    _name([job])
+    return job.name
+
+
 def _each_rank_once(found: list[Candidate]) -> list[Choice]:
     """Take each rank's first recording. Where some rank lacks the earlier ones, take those nearest to its first."""
     by_rank: dict[int | str | Path, Choice] = defaultdict(list)
