@@ -321,3 +321,17 @@ def test_changed_bytes_give_valid_frames_or_an_input_error(small):
         for frame in frames:
             assert not decode_frame(encode_compact(frame))[1]
     assert 0 < read < 300
+
+
+@pytest.mark.parametrize("length", [0, 10])
+def test_a_database_cut_within_its_first_bytes_is_an_error_in_a_folder_too(tmp_path, small, length):
+    (tmp_path / "msprof_2.db").write_bytes(small().read_bytes()[:length])
+    with pytest.raises(InputError, match=r"msprof_2\.db: cut short"):
+        list(read_paths([tmp_path]))
+
+
+@pytest.mark.parametrize(("changes", "rank"), [("", 3), ("DELETE FROM RANK_DEVICE_MAP;", 0)])
+def test_msprofs_timeline_and_database_of_one_time_are_one_rank(tmp_path, changes, rank):
+    write(tmp_path / "msprof_20250109084800.db", SMALL + changes)
+    one_all_reduce().write(tmp_path / "msprof_20250109084800.json")
+    assert [(tree.rank, tree.op) for tree in trees_of(tmp_path)] == [(rank, "all_reduce")]

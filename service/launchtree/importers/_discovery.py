@@ -13,15 +13,22 @@ from launchtree.importers._cann_folder import PART, holds_records, rank_in_group
 from launchtree.importers._files import plain_name, read_head, shown, unreadable
 from launchtree.importers._formats import CANN_FOLDER, CHROME_TRACE, FORMATS, Format
 from launchtree.importers._jsonl import holds_frames
+from launchtree.importers._msprof_db_file import MAGIC
 from launchtree.importers._trace import ForeignFileError, InputError
 
 NOT_TRACES = "not a trace"
 
 _TRACE_NAME = re.compile(r"(trace_view|msprof(_slice)?[_\d]*|.*[._]trace|rank[-_]?\d+)\.json")
+_DATABASE_NAME = re.compile(r"(msprof|ascend_pytorch_profiler)[_\d]*\.db")
+_MSPROF_EXPORT = re.compile(r"msprof_\d{13,}\.db")
 _MSPROF_FOLDER = re.compile(r"PROF_\d+_")
 _RANK_ID = re.compile(rb'"rank_id"\s*:\s*"?(\d{1,7})\b')
 _PROFILER_INFO = re.compile(r"profiler_info_(\d{1,7})\.json")
 _RANK_NAMES = [re.compile(rf"(?<![a-z]){word}[-_ .=]?(\d{{1,7}})(?!\d)", re.IGNORECASE) for word in ("rank", "worker")]
+
+
+class _CutDatabaseError(InputError):
+    """Only its name is left to say that it is an export."""
 
 
 @dataclass
@@ -61,7 +68,7 @@ def discover(root: Path, outcome: Outcome) -> list[Candidate]:
         try:
             found.append(_examine_raw(path) if path.is_dir() else _examine(path, named))
         except InputError as error:
-            if named or _TRACE_NAME.fullmatch(plain_name(path)):
+            if named or _TRACE_NAME.fullmatch(plain_name(path)) or isinstance(error, _CutDatabaseError):
                 outcome.errors.append(error)
             else:
                 outcome.passed_over[NOT_TRACES if isinstance(error, ForeignFileError) else "unreadable"].append(path)
@@ -134,6 +141,8 @@ def _examine_raw(folder: Path) -> Candidate:
 
 def _examine(path: Path, named: bool) -> Candidate:
     head, name = read_head(path), plain_name(path)
+    if _DATABASE_NAME.fullmatch(name) and len(head) < len(MAGIC):
+        raise _CutDatabaseError(f"{shown(path)}: cut short: the database ends early")
     if not head:
         raise ForeignFileError(f"{shown(path)}: the file is empty")
     unzipped = absolute(path).with_name(name)
@@ -142,7 +151,7 @@ def _examine(path: Path, named: bool) -> Candidate:
         if holds_frames(head) or (name.endswith(".jsonl") and (named or holds_frames(head.partition(b"\n")[2]))):
             return Candidate(path, None, named, unzipped)
         if not head.startswith((b"[", b"{")) or not (named or _TRACE_NAME.fullmatch(name)):
-            raise ForeignFileError(f"{shown(path)}: not a trace: it is neither a profiler's JSON nor readable frames")
+            raise ForeignFileError(f"{shown(path)}: not a trace: it is neither a profiler's JSON nor frames in UTF-8")
         format = CHROME_TRACE  # Its reader can tell what is wrong with this JSON.
     folder = _ascend_folder(unzipped)
     rank = format.stated_rank(path, head)
@@ -150,7 +159,8 @@ def _examine(path: Path, named: bool) -> Candidate:
         rank = _recorded_rank(folder or unzipped.parent)
     if rank is None:
         rank = _rank_in(name)
-    return Candidate(path, format, named, folder or unzipped, rank)
+    recording = unzipped.with_suffix(".json") if _MSPROF_EXPORT.fullmatch(name) else unzipped
+    return Candidate(path, format, named, folder or recording, rank)
 
 
 def _ascend_folder(path: Path) -> Path | None:

@@ -65,6 +65,8 @@ def json_fault(message: str) -> str:
     """msgspec's complaint about JSON syntax, in a user's terms. Other complaints stay as they are."""
     if "was truncated" in message:
         return "cut short: the JSON ends early"
+    if message.endswith("invalid character (byte 0)"):
+        return "invalid JSON: it does not begin as JSON in UTF-8 does"
     return shown(message.replace("JSON is malformed", "invalid JSON"))
 
 

@@ -37,11 +37,13 @@ def database_rank(path: Path, head: bytes) -> int | None:
 
 
 def rank_beside(timeline: Path) -> int | None:
-    """A `trace_view.json` that was copied out of its capture's folder has the rank of the database that came along."""
-    if plain_name(timeline) != "trace_view.json":
+    """A timeline that was copied out of its capture's folder has the rank of the database that came along."""
+    name = plain_name(timeline).removesuffix(".json")
+    if not re.fullmatch(r"trace_view|msprof_\d{13,}", name):
         return None
+    pattern = "ascend_pytorch_profiler*.db*" if name == "trace_view" else f"{name}.db*"
     try:
-        beside = [path for path in timeline.parent.glob("ascend_pytorch_profiler*.db*") if path.is_file()]
+        beside = [path for path in timeline.parent.glob(pattern) if path.is_file()]
         ranks = {database_rank(path, MAGIC) for path in beside if _EXPORT_NAME.fullmatch(plain_name(path))}
     except (InputError, OSError):
         return None
