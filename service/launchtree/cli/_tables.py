@@ -1,5 +1,7 @@
 """A report as tables for a person."""
 
+import io
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
@@ -21,6 +23,8 @@ _NAME_WIDTH = 60
 
 
 def print_report(report: Report) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 160
