@@ -31,7 +31,7 @@ class Contest(Struct, gc=False):
     executions: list[tuple[Execution, int]]
     """Each with the source's age when it arrived."""
     overtaken: bool = False
-    """Its first task has probably lost its execution, so equal numbers prove nothing."""
+    """A record has probably been lost, so equal numbers prove nothing."""
 
 
 class Pairing:
@@ -138,6 +138,8 @@ class Pairing:
             for queued, (execution, _) in zip(tasks, executions, strict=True):
                 self.latest[execution.stream] = (queued.task, execution.end_ns)
                 settle(queued, execution)
+        else:
+            contest.overtaken = True  # The pair that failed stays until the contest is settled.
 
 
 def _oldest(records: dict[Key, _T], expired: Callable[[_T], bool]) -> list[Key]:

@@ -98,7 +98,7 @@ def _decode_readable(data: bytes, skipped: Counter[str]) -> Frame:
         header: dict[str, Any] = codec.decode(data, type=_OBJECT)
         _check_version(_label(codec, header["version"]) if "version" in header else None)
         header = _known(header, _readable.FRAME, skipped)
-        if "events" in header and memoryview(header["events"])[:1] == b"[":
+        if "events" in header and memoryview(header["events"])[0] == ord("["):
             events = header.pop("events")
         if "progress" in header:
             with suppress(msgspec.ValidationError):
