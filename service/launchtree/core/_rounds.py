@@ -112,6 +112,8 @@ def _add_transfer(current: Round, call: Call, signature: Signature, size: int, c
 def _add_waiting(job: Job, calls: dict[int, Call], transfer_ns: int, context: Context) -> None:
     """Collectives that overlap share their wait, so a rank's waiting is a union of intervals on its own clock."""
     waited, members = context.tally.waited_ns, job.members
+    heat = context.tally.heat_of(job.attempt)
+    (column, into_ns, until_ns), slots = heat.place(calls, transfer_ns, job.live), heat.slots
     for rank, call in calls.items():
         wait_ns = call.duration_ns - transfer_ns
         member, until_at = members[rank], call.begin_ns + wait_ns
@@ -121,6 +123,10 @@ def _add_waiting(job: Job, calls: dict[int, Call], transfer_ns: int, context: Co
             continue
         member.waited_at = until_at
         waited[rank] = waited.get(rank, 0) + wait_ns
+        if wait_ns <= into_ns:
+            column[slots[rank]] += wait_ns
+        else:
+            heat.spread(rank, until_ns, wait_ns)
 
 
 def _add_lateness(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from launchtree.core._heat import Heat
 from launchtree.core._limits import MAX_DETAIL, MAX_JOBS, MAX_MODELS, MAX_OPERATORS, MAX_OPS, MAX_REASONS, OTHER
 from launchtree.core._operator_tallies import PHASES, Names, Operators
 
@@ -81,6 +82,8 @@ class JobTally:
         self.findings: Counter[str] = Counter()
         self.waited_ns: dict[int, int] = {}
         self.caused_ns: dict[int, int] = {}
+        self.heats: dict[str, Heat] = {}
+        """By attempt, the latest two."""
         self.step_parts: dict[str, dict[str, Histogram]] = {}
         """By model and part."""
         self.steps: list[tuple[int, Step]] = []
@@ -95,6 +98,11 @@ class JobTally:
     def drop_reported(self, reason: str, count: int) -> None:
         """Count under a reason that a producer chose."""
         self.drop(reason if reason in self.dropped or len(self.dropped) < MAX_REASONS else OTHER, count)
+
+    def heat_of(self, attempt: str) -> Heat:
+        if attempt not in self.heats:
+            self.heats = dict([*self.heats.items(), (attempt, Heat())][-2:])
+        return self.heats[attempt]
 
     def operators_of(self, rank: int) -> Operators:
         key, most = (rank, MAX_DETAIL) if self.detail else (None, MAX_OPERATORS)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
+from launchtree.core._overview import MAX_DETAILED, Overview, build_overview
 from launchtree.core._report import Report, build_report
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
@@ -80,6 +81,9 @@ class Embedded:
 
     def findings(self) -> list[Finding]:
         return self.process.board.findings()
+
+    def overview(self, job: str | None = None, most: int = MAX_DETAILED) -> Overview:
+        return build_overview(self.tallies, [self.stage2], self.findings(), only=job, most=most)
 
     def report(self) -> Report:
         return build_report(self.tallies, self.stage2.jobs.values(), self.findings())
