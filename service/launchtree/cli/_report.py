@@ -15,13 +15,15 @@ import msgspec
 from launchtree.cli import _options as options
 from launchtree.cli._options import option
 from launchtree.cli._tables import print_report
-from launchtree.cli._terminal import read_with_progress
+from launchtree.cli._terminal import read_with_progress, warn
+from launchtree.core._overview import Overview
 from launchtree.core._report import Report
 from launchtree.importers._trace import InputError
 from launchtree.stream._embedded import Embedded
 from launchtree.stream._settings import Settings
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_JOBS_DRAWN = 50
 _OPEN_CALLS = 5_000_000
 """Files are read one after another, so all calls of the first ranks wait for the last one's."""
 
@@ -41,6 +43,7 @@ def _since_ns(context: click.Context, parameter: click.Parameter, value: str) ->
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
 @options.job
 @option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the page, as one file.")
 @options.brokers
 @options.prefix
 @option(
@@ -51,7 +54,14 @@ def _since_ns(context: click.Context, parameter: click.Parameter, value: str) ->
 )
 @options.thresholds
 def report(
-    paths: tuple[Path, ...], job: str | None, as_json: bool, brokers: str | None, prefix: str, since: int, **flags: Any
+    paths: tuple[Path, ...],
+    job: str | None,
+    as_json: bool,
+    html: Path | None,
+    brokers: str | None,
+    prefix: str,
+    since: int,
+    **flags: Any,
 ) -> None:
     """Print the analysis of traces or frames. With --brokers and no PATH, read past findings back from Kafka."""
     if not paths:
@@ -59,7 +69,10 @@ def report(
             raise click.UsageError("give a PATH, or --brokers to read past findings")
         from launchtree.stream._findings_log import past_findings
 
-        _show(Report(findings=asyncio.run(past_findings(options.connection(brokers, prefix), job, since))), as_json)
+        findings = asyncio.run(past_findings(options.connection(brokers, prefix), job, since))
+        if html:
+            _save(Overview(findings), html)
+        _show(Report(findings=findings), as_json)
         return
     thresholds = options.take_thresholds(flags, max_open_calls=_OPEN_CALLS)
     engine = Embedded(Settings(thresholds=thresholds))
@@ -67,9 +80,23 @@ def report(
         deque(engine.run_to_end(read_with_progress(paths, job)), maxlen=0)
     except InputError:
         if engine.tallies.jobs:  # one bad file loses nothing else
-            _show(engine.report(), as_json)
+            _show_all(engine, as_json, html)
         raise
-    _show(engine.report(), as_json)
+    _show_all(engine, as_json, html)
+
+
+def _show_all(engine: Embedded, as_json: bool, html: Path | None) -> None:
+    analysis = engine.report()
+    if html:
+        _save(msgspec.structs.replace(engine.overview(most=_JOBS_DRAWN), notes=analysis.notes), html)
+    _show(analysis, as_json)
+
+
+def _save(overview: Overview, path: Path) -> None:
+    from launchtree.web._page import saved_page
+
+    path.write_bytes(saved_page(overview, time.time_ns()))
+    warn(f"wrote {path}")
 
 
 def _show(analysis: Report, as_json: bool) -> None:
