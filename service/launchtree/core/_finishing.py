@@ -29,16 +29,10 @@ def device_span(tree: OpenTree, run: int, executions: list[Execution | None]) ->
     return min(execution.begin_ns for execution in ran), max(execution.end_ns for execution in ran)
 
 
-def queue_delay_ns(tree: OpenTree, span: Span) -> int | None:
-    """From queueing the first task to the device's start. A replay was not queued by its launch, so it has none."""
-    if tree.captured or (tree.launch.synthetic and tree.communications[0].span.synthetic):
-        return None
-    return max(0, span[0] - tree.tasks[0].task.time_ns)
-
-
-def measure(tree: OpenTree, run: int, span: Span | None, tally: JobTally) -> None:
+def measure(tree: OpenTree, run: int, span: Span | None, tally: JobTally) -> int | None:
+    """Returns the time from queueing the first task to the device's start, which a replay does not have."""
     info, launch = tree.info or _UNDESCRIBED, tree.launch
-    collective = tally.collective(info.op, info.bytes)
+    collective = tally.by_size.get((info.op, info.bytes)) or tally.collective(info.op, info.bytes)
     tally.trees += 1
     collective.count += 1
     collective.bytes += info.bytes or 0
@@ -47,10 +41,13 @@ def measure(tree: OpenTree, run: int, span: Span | None, tally: JobTally) -> Non
         collective.launch.add(launch.end_ns - launch.begin_ns)
     if span is None:
         tally.drop("unfinished_tree")
-        return
+        return None
     collective.device.add(span[1] - span[0])
-    if (delay_ns := queue_delay_ns(tree, span)) is not None:
-        collective.queue.add(delay_ns)
+    if tree.captured or (launch.synthetic and tree.communications[0].span.synthetic):
+        return None
+    delay_ns = span[0] - tree.tasks[0].task.time_ns
+    collective.queue.add(delay_ns := delay_ns if delay_ns > 0 else 0)
+    return delay_ns
 
 
 def published(header: Frame, tree: OpenTree, run: int, executions: list[Execution | None], span: Span | None) -> Tree:
@@ -71,27 +68,27 @@ def published(header: Frame, tree: OpenTree, run: int, executions: list[Executio
         begin_ns, end_ns = (None, None) if host.synthetic else (host.begin_ns, host.end_ns)
         communications.append(TreeCommunication(host.name, begin_ns, end_ns, tasks))
     launch_id = (launch.thread << 32) + tree.number
-    return Tree(
-        id=f"{header.source}:{launch_id}:{run}",
-        job=header.job,
-        attempt=header.attempt,
-        rank=header.rank,
-        thread=launch.thread,
-        launch_id=launch_id,
-        run=run,
-        name=launch.name,
-        op=info.op,
-        group=info.group,
-        group_size=info.group_size,
-        seq=info.seq,
-        bytes=info.bytes,
-        dtype=info.dtype,
-        peer=info.peer,
-        algorithm=info.algorithm,
-        begin_ns=None if launch.synthetic else launch.begin_ns,
-        end_ns=None if launch.synthetic else launch.end_ns,
-        device_begin_ns=span[0] if span else None,
-        device_end_ns=span[1] if span else None,
-        communications=communications,
-        operator=tree.operator,
+    return Tree(  # by position, which is much quicker than by name
+        f"{header.source}:{launch_id}:{run}",
+        header.job,
+        header.attempt,
+        header.rank,
+        launch.thread,
+        launch_id,
+        run,
+        launch.name,
+        info.op,
+        info.group,
+        info.group_size,
+        info.seq,
+        info.bytes,
+        info.dtype,
+        info.peer,
+        info.algorithm,
+        None if launch.synthetic else launch.begin_ns,
+        None if launch.synthetic else launch.end_ns,
+        span[0] if span else None,
+        span[1] if span else None,
+        communications,
+        tree.operator,
     )

@@ -16,7 +16,7 @@ from msgspec import Struct
 from launchtree.core._limits import MAX_AGE_NS, MAX_THREADS, MAX_UNPAIRED, SETTLE_NS
 from launchtree.core._records import Key, Queued
 from launchtree.core._tallies import JobTally
-from launchtree.wire._events import Execution, Task
+from launchtree.wire._events import Execution
 
 _T = TypeVar("_T")
 _ROOMY = MAX_UNPAIRED * 7 // 8
@@ -41,8 +41,8 @@ class Pairing:
         self.contests: dict[Key, Contest] = {}
         self.contested = 0
         """Records in contests."""
-        self.latest: dict[int, tuple[Task, int]] = {}
-        """By stream, the last task that was paired, and when it ended."""
+        self.latest: dict[int, Queued] = {}
+        """By stream, the last task that was paired."""
 
     def __len__(self) -> int:
         return len(self.queued) + len(self.early) + self.contested
@@ -54,6 +54,10 @@ class Pairing:
         if key not in self.queued and key not in self.early and key not in self.contests:
             self.queued[key] = queued
             return
+        if key in self.early and queued.task.time_ns <= self.early[key][0].end_ns:
+            self.latest[queued.task.stream] = queued
+            settle(queued, self.early.pop(key)[0])
+            return
         self._contest(key).tasks.append(queued)
         self._pair_if_plain(key, settle)
 
@@ -62,14 +66,12 @@ class Pairing:
         overtaken = False
         if queued is not None:
             task, latest = queued.task, self.latest.get(execution.stream)
-            if latest is not None and latest[0].time_ns > task.time_ns:
-                overtaken = latest[1] <= execution.begin_ns and (latest[0].thread, latest[0].device) == (
-                    task.thread,
-                    task.device,
-                )
+            if latest is not None and latest.execution is not None and latest.task.time_ns > task.time_ns:
+                same_queue = (latest.task.thread, latest.task.device) == (task.thread, task.device)
+                overtaken = same_queue and latest.execution.end_ns <= execution.begin_ns
             if task.time_ns <= execution.end_ns and not overtaken:
                 del self.queued[key]
-                self.latest[execution.stream] = (task, execution.end_ns)
+                self.latest[execution.stream] = queued
                 settle(queued, execution)
                 return
         elif key not in self.early and key not in self.contests:
@@ -136,7 +138,7 @@ class Pairing:
             del self.contests[key]
             self.contested -= 2 * len(tasks)
             for queued, (execution, _) in zip(tasks, executions, strict=True):
-                self.latest[execution.stream] = (queued.task, execution.end_ns)
+                self.latest[execution.stream] = queued
                 settle(queued, execution)
         else:
             contest.overtaken = True  # The pair that failed stays until the contest is settled.

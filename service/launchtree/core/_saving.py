@@ -131,7 +131,7 @@ def save_source(source: Source) -> bytes:
         queued=tasks_at(list(pairing.queued.values())),
         early=list(pairing.early.values()),
         contests={key: (tasks_at(c.tasks), c.executions, c.overtaken) for key, c in pairing.contests.items()},
-        latest=list(pairing.latest.values()),
+        latest=[(queued.task, queued.execution.end_ns) for queued in pairing.latest.values() if queued.execution],
         captured=tasks_at(list(graphs.tasks.values())),
         unfinished={tree(each): since_ns for each, since_ns in graphs.unfinished.items()},
         unreported=[tree(each) for each in source.unreported],
@@ -221,7 +221,10 @@ def load_source(data: bytes, tallies: Tallies, output: list[Tree] | None) -> Sou
         key: Contest(tasks_at(at), ran, overtaken) for key, (at, ran, overtaken) in state.contests.items()
     }
     pairing.contested = sum(len(contest.tasks) + len(contest.executions) for contest in pairing.contests.values())
-    pairing.latest = {entry[0].stream: entry for entry in state.latest}
+    pairing.latest = {
+        task.stream: Queued(task, 0, Execution(task.device, task.stream, task.task, end_ns, end_ns))
+        for task, end_ns in state.latest
+    }
     graphs.tasks = {_key(queued.task): queued for queued in tasks_at(state.captured)}
     graphs.unfinished = {trees[at]: since_ns for at, since_ns in state.unfinished.items()}
     source.unreported = dict.fromkeys(trees[at] for at in state.unreported)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from launchtree.core._finishing import device_span, measure, published
 from launchtree.core._graphs import Graphs
 from launchtree.core._limits import MAX_AGE_NS, MAX_CLOCK_STEP_NS, MAX_GRAPH_IDLE_NS, MAX_THREADS, SECOND_NS
-from launchtree.core._operators import add_span
+from launchtree.core._operators import claim_tasks, name_trees
 from launchtree.core._pairing import Pairing
 from launchtree.core._records import OpenTree, Queued
 from launchtree.core._seen import Seen
@@ -34,6 +34,8 @@ from launchtree.wire._trees import Tree
 _THREAD_SWEEP_NS = 30 * SECOND_NS
 _MAX_UNNAMED = 32
 _MAX_HELD = 1024
+_NO_THREAD = ThreadCache()
+_ROUTED = [KINDS[kind] for kind in (Task, Launch, Execution, Operator, Communication, OpInfo)]
 
 
 class Memory(Struct, gc=False):
@@ -83,23 +85,11 @@ class Source:
         self._operators = tally.operators_of(self.header.rank)
 
     def consume(self, frame: Frame) -> None:
-        tally, before_ns = self.tally, self.age_ns
+        before_ns = self.age_ns
         self.has_operators |= "operators" in frame.capabilities
         self._advance(frame)
-        counts = dict.fromkeys(KINDS, 0)
-        for event in frame.events:
-            counts[type(event)] += 1
-            if type(event) is Execution:
-                self._add_execution(event)
-            elif type(event) is Task:
-                self._add_task(event)
-            elif type(event) is Launch:
-                self._add_launch(event)
-            else:
-                self._add_other(event)
-        for kind, count in counts.items():
-            if count:
-                tally.events[KINDS[kind]] += count
+        if frame.events:
+            self._route(frame.events)
         if self.age_ns // SECOND_NS > before_ns // SECOND_NS or self.pairing.overfull():
             self._expire(threads=self.age_ns // _THREAD_SWEEP_NS > before_ns // _THREAD_SWEEP_NS)
 
@@ -111,6 +101,106 @@ class Source:
         self.memory.counters = {thread: cache.trees for thread, cache in self.threads.items() if cache.trees}
         for step in self.steps.close(self.tally):
             self.tally.add_step(self.header.rank, step)
+
+    def _route(self, events: list[Event]) -> None:
+        # Every event passes here, so the plain case of the four commonest kinds is spelled out in the loop: a compute
+        # kernel with a key of its own, and a span with nothing to claim. All else goes to the methods below.
+        tally, pairing, now_ns = self.tally, self.pairing, self.age_ns
+        waiting, early, contests, latest = pairing.queued, pairing.early, pairing.contests, pairing.latest
+        operators, kernels, computed = self._operators, self._operators["launch"], self.summariser.computed
+        tasks = launches = executions = spans = communications = infos = 0
+        thread, cache = -1, _NO_THREAD
+        for event in events:
+            if type(event) is Execution:
+                executions += 1
+                key = (event.device, event.stream, event.batch, event.task)
+                queued, before = waiting.get(key), latest.get(event.stream)
+                if (
+                    queued is None
+                    or before is None
+                    or not before.task.time_ns <= queued.task.time_ns <= event.begin_ns <= event.end_ns
+                ):
+                    self._add_execution(event)
+                    continue
+                del waiting[key]
+                latest[event.stream] = queued
+                if queued.compute:
+                    queued.settled, queued.execution = True, event
+                    computed.append(event)
+                    kernels[queued.kernel].device_ns += (device_ns := event.end_ns - event.begin_ns)
+                    if queued.operator is not None:
+                        operators["execute"][queued.operator].device_ns += device_ns
+                else:
+                    self._settle(queued, event)
+            elif type(event) is Task:
+                tasks += 1
+                if event.thread != thread:
+                    thread, cache = event.thread, self._thread(event.thread)
+                key = (event.device, event.stream, event.batch, event.task)
+                if (
+                    event.aging
+                    and key not in waiting
+                    and not (early and key in early)
+                    and not (contests and key in contests)
+                ):
+                    queued = waiting[key] = Queued(event, now_ns)
+                    cache.add_task(queued, tally)
+                else:
+                    self._add_task(event, cache)
+            elif type(event) is Launch:
+                launches += 1
+                if event.thread != thread:
+                    thread, cache = event.thread, self._thread(event.thread)
+                begin_ns, end_ns, tail = event.begin_ns, event.end_ns, cache.tasks
+                if not event.synthetic and begin_ns <= end_ns:
+                    figures = kernels[event.name]
+                    figures.count += 1
+                    figures.total_ns += end_ns - begin_ns
+                if (
+                    not cache.communications
+                    and len(tail) > 1
+                    and tail[-2].task.time_ns < begin_ns <= (queued := tail[-1]).task.time_ns <= end_ns
+                    and not (queued.compute or queued.settled)
+                ):
+                    queued.compute, queued.kernel = True, event.name
+                else:
+                    self._add_launch(event, cache)
+            elif type(event) is Operator:
+                spans += 1
+                self.has_operators = True
+                if event.thread != thread:
+                    thread, cache = event.thread, self._thread(event.thread)
+                begin_ns, names = event.begin_ns, operators.get(event.phase)
+                if names is None or event.end_ns < begin_ns:
+                    tally.drop("unknown_phase" if names is None else "end_before_begin")
+                    continue
+                figures = names[event.name]
+                figures.count += 1
+                figures.total_ns += event.end_ns - begin_ns
+                if event.cache_hit is not None:
+                    figures.cache_lookups += 1
+                    figures.cache_hits += event.cache_hit
+                if event.phase == "execute":
+                    if cache.tasks and cache.tasks[-1].task.time_ns >= begin_ns:
+                        claim_tasks(event, cache, figures)
+                    if cache.unnamed and cache.unnamed[-1].launch.begin_ns >= begin_ns:
+                        self._release(name_trees(event, cache))
+            elif type(event) is Communication:
+                communications += 1
+                if event.thread != thread:
+                    thread, cache = event.thread, self._thread(event.thread)
+                cache.add_communication(event, now_ns, tally)
+            elif type(event) is OpInfo:
+                infos += 1
+                if event.thread != thread:
+                    thread, cache = event.thread, self._thread(event.thread)
+                cache.add_info(event, now_ns, tally)
+            else:
+                tally.events[KINDS[type(event)]] += 1
+                self._add_other(event)
+        for kind, count in zip(_ROUTED, (tasks, launches, executions, spans, communications, infos), strict=True):
+            if count:
+                tally.events[kind] += count
 
     def _thread(self, thread: int) -> ThreadCache:
         cache = self.threads.get(thread)
@@ -131,15 +221,15 @@ class Source:
             self.memory.first_number = max(self.memory.first_number, cache.trees)
             self.tally.drop("thread_evicted")
 
-    def _add_task(self, task: Task) -> None:
+    def _add_task(self, task: Task, cache: ThreadCache) -> None:
         key = (task.device, task.stream, task.batch, task.task)
         queued = Queued(task, self.age_ns)
         if task.aging:
             self.pairing.add_task(key, queued, self._settle)
         else:
             queued = self.graphs.describe(key, queued, self.pairing.take_executions(key), self._finish, self.tally)
-            self._thread(task.thread).withdraw(queued)
-        self._thread(task.thread).add_task(queued, self.tally)
+            cache.withdraw(queued)
+        cache.add_task(queued, self.tally)
 
     def _add_execution(self, execution: Execution) -> None:
         if execution.end_ns < execution.begin_ns:
@@ -154,15 +244,10 @@ class Source:
         else:
             self.pairing.add_execution(key, execution, self.age_ns, self._settle)
 
-    def _add_launch(self, launch: Launch) -> None:
+    def _add_launch(self, launch: Launch, cache: ThreadCache) -> None:
         if launch.end_ns < launch.begin_ns:
             self.tally.drop("end_before_begin")
             return
-        if not launch.synthetic:
-            launches = self._operators["launch"][launch.name]
-            launches.count += 1
-            launches.total_ns += launch.end_ns - launch.begin_ns
-        cache = self._thread(launch.thread)
         tree = cache.claim(launch, self.tally) if cache.communications else None
         if tree is None:
             for queued in cache.tasks[cache.tasks_inside(launch.begin_ns, launch.end_ns)]:
@@ -170,43 +255,24 @@ class Source:
                     queued.compute, queued.kernel = True, launch.name
                     if queued.execution is not None:
                         self._count_compute(queued, queued.execution)
-        elif known := next((queued.tree for queued in tree.tasks if queued.tree), None):
+        elif self.graphs.tasks and (known := next((queued.tree for queued in tree.tasks if queued.tree), None)):
             self.graphs.amend(known, tree)
         else:
             cache.trees += 1
-            cache.unnamed.append(tree)
-            del cache.unnamed[: -_MAX_UNNAMED if self.has_operators else -1]
+            cache.unnamed = [*cache.unnamed[1 - _MAX_UNNAMED :], tree] if self.has_operators else [tree]
             self._open(tree)
 
     def _add_other(self, event: Event) -> None:
-        if type(event) is Communication:
-            if event.end_ns < event.begin_ns:
-                self.tally.drop("end_before_begin")
-            else:
-                self._thread(event.thread).add_communication(event, self.age_ns, self.tally)
-        elif type(event) is OpInfo:
-            self._thread(event.thread).add_info(event, self.age_ns, self.tally)
-        elif type(event) is StepTag:
+        if type(event) is StepTag:
             self.summariser.add_tag(event)
             for step in self.steps.add(event, self.tally):
                 self.tally.add_step(self.header.rank, step)
-        elif type(event) is Operator:
-            self._add_operator(event)
         elif type(event) is Snapshot:
             for change in self.tensors.add(event, self.tally):
                 self.tally.tensor_changes[change.cause] += 1
                 self.summariser.changes.append(change)
         elif type(event) is Membership:
             self.summariser.memberships.append(event)
-
-    def _add_operator(self, span: Operator) -> None:
-        self.has_operators = True
-        if span.end_ns < span.begin_ns:
-            self.tally.drop("end_before_begin")
-        elif span.phase not in self._operators:
-            self.tally.drop("unknown_phase")
-        else:
-            self._release(add_span(span, self._thread(span.thread), self._operators))
 
     def _count_compute(self, queued: Queued, execution: Execution) -> None:
         self.summariser.computed.append(execution)
@@ -262,11 +328,11 @@ class Source:
 
     def _finish(self, tree: OpenTree, run: int, executions: list[Execution | None]) -> None:
         span = device_span(tree, run, executions)
-        measure(tree, run, span, self.tally)
+        delay_ns = measure(tree, run, span, self.tally)
         if span is None:
             self.summariser.note_unfinished(tree, run)
         else:
-            self.summariser.note_finished(tree, run, span)
+            self.summariser.note_finished(tree, run, span, delay_ns)
         if self._trees is None:
             return
         finished = published(self.header, tree, run, executions, span)

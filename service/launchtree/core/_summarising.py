@@ -1,11 +1,12 @@
 """One source's side of the comparison of ranks: its calls, and where its time went between them."""
 
+from bisect import bisect_right
 from operator import attrgetter
 
 from msgspec import Struct, field
 
 from launchtree.core._busy import Busy
-from launchtree.core._finishing import Span, queue_delay_ns
+from launchtree.core._finishing import Span
 from launchtree.core._limits import MAX_GROUPS
 from launchtree.core._records import OpenTree
 from launchtree.wire import _tags as tags
@@ -18,6 +19,7 @@ from launchtree.wire._summaries import Call, HostSide, Summary, Totals
 POINT_TO_POINT = frozenset({"send", "recv", "batch_send_recv"})
 _STEP_EDGES = (tags.MODEL_BEGIN, tags.ITERATION_END, tags.STEP_BEGIN)
 _WORKING = (None, "", "train", "training")
+_MAX_AHEAD = 1024
 _END = attrgetter("end_ns")
 
 
@@ -72,35 +74,43 @@ class Summariser(Struct, gc=False):
                 self.peers.add(peer)
                 self.new_peers.append(peer)
         elif info.group is not None:
-            group = self._group(info.group)
+            group = self.groups.get(info.group) or self._group(info.group)
             tree.starts_step, group.step = group.step != self.steps, self.steps
 
     def note_unfinished(self, tree: OpenTree, run: int) -> None:
         if call := _call(tree, run):
             self.calls.append(call)
 
-    def note_finished(self, tree: OpenTree, run: int, span: Span) -> None:
+    def note_finished(self, tree: OpenTree, run: int, span: Span, delay_ns: int | None) -> None:
         begin_ns, end_ns = span
         if tree.captured:
             self.note_launch(tree)
-        self._add_compute(end_ns)
-        self.busy.add(begin_ns, end_ns)
+        if self.computed:
+            self._add_compute(end_ns)
+        self.busy.add((Execution(0, 0, 0, begin_ns, end_ns),))
         call = _call(tree, run)
-        group = self._group(call.group if call else None)
-        added_ns = max(0, end_ns - max(begin_ns, group.busy_until_ns))
-        group.busy_ns, group.busy_until_ns = group.busy_ns + added_ns, end_ns
+        name = call.group if call else None
+        group = self.groups.get(name) or self._group(name)
+        added_ns = end_ns - (begin_ns if begin_ns > group.busy_until_ns else min(end_ns, group.busy_until_ns))
+        group.busy_ns += added_ns
+        group.busy_until_ns = end_ns
         self.communication_ns += added_ns
         if call:
-            compute_ns = self.compute.total_ns
-            sums = (self.busy.total_ns - compute_ns, self.communication_ns - group.busy_ns, compute_ns, self.input_ns)
-            if max(sums) > MAX_INTEGER:  # only nonsense times get here, and they must still encode
-                sums = (0, 0, 0, 0)
+            compute_ns, input_ns, elsewhere_ns = (
+                self.compute.total_ns,
+                self.input_ns,
+                self.communication_ns - group.busy_ns,
+            )
+            if input_ns > MAX_INTEGER or elsewhere_ns > MAX_INTEGER:  # only nonsense times, and they must still encode
+                input_ns = elsewhere_ns = 0
             call.begin_ns, call.duration_ns = begin_ns, end_ns - begin_ns
-            call.totals, call.host = Totals(*sums, self.disturbances), _host_side(tree, span)
+            call.totals = Totals(self.busy.total_ns - compute_ns, elsewhere_ns, compute_ns, input_ns, self.disturbances)
+            call.host = _host_side(tree, begin_ns, delay_ns)
             self.calls.append(call)
 
     def summary(self, frame: Frame, arrived_ns: int, lost_frames: int) -> Summary:
-        self._add_compute(MAX_INTEGER)
+        if self.computed:
+            self._add_compute(MAX_INTEGER)
         summary = Summary(
             frame.attempt,
             frame.rank,
@@ -127,17 +137,13 @@ class Summariser(Struct, gc=False):
 
     def _add_compute(self, until_ns: int) -> None:
         computed = self.computed
-        if computed:
-            computed.sort(key=_END)
-            later = []
-            for execution in computed:
-                if execution.end_ns > until_ns:
-                    later.append(execution)
-                else:
-                    self.busy.add(execution.begin_ns, execution.end_ns)
-                    self.compute.add(execution.begin_ns, execution.end_ns)
-            # A producer that reports all compute before any communication must not cost quadratic time.
-            computed[:] = later[-4096:]
+        computed.sort(key=_END)
+        done = len(computed) if computed[-1].end_ns <= until_ns else bisect_right(computed, until_ns, key=_END)
+        # A producer that reports all compute before any communication must not cost quadratic time.
+        batch = computed[: max(done, len(computed) - _MAX_AHEAD)]
+        del computed[: len(batch)]
+        self.busy.add(batch)
+        self.compute.add(batch)
 
     def _group(self, name: str | None) -> _Group:
         group = self.groups.get(name)
@@ -169,12 +175,12 @@ def _call(tree: OpenTree, run: int) -> Call | None:
     )
 
 
-def _host_side(tree: OpenTree, span: Span) -> HostSide:
+def _host_side(tree: OpenTree, began_ns: int, delay_ns: int | None) -> HostSide:
     launch, first, last = tree.launch, tree.communications[0].span, tree.communications[-1].span
-    host = HostSide(launch.name, len(tree.tasks), None, None, None, None, queue_delay_ns(tree, span))
+    host = HostSide(launch.name, len(tree.tasks), None, None, None, None, delay_ns)
     if not tree.captured:
         if not launch.synthetic:
-            host.launch_begin, host.launch_end = span[0] - launch.begin_ns, span[0] - launch.end_ns
+            host.launch_begin, host.launch_end = began_ns - launch.begin_ns, began_ns - launch.end_ns
         if not first.synthetic:
-            host.communication_begin, host.communication_end = span[0] - first.begin_ns, span[0] - last.end_ns
+            host.communication_begin, host.communication_end = began_ns - first.begin_ns, began_ns - last.end_ns
     return host

@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from launchtree.core._heat import Heat
-from launchtree.core._limits import MAX_DETAIL, MAX_JOBS, MAX_MODELS, MAX_OPERATORS, MAX_OPS, MAX_REASONS, OTHER
+from launchtree.core._limits import (
+    MAX_DETAIL,
+    MAX_JOBS,
+    MAX_MODELS,
+    MAX_OPERATORS,
+    MAX_OPS,
+    MAX_REASONS,
+    MAX_SIGNATURES,
+    OTHER,
+)
 from launchtree.core._operator_tallies import PHASES, Names, Operators
 
 if TYPE_CHECKING:
@@ -77,6 +86,8 @@ class JobTally:
         self.events: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
         self.collectives: dict[tuple[str, str], CollectiveTally] = {}
+        self.by_size: dict[tuple[str | None, int | None], CollectiveTally] = {}
+        """A shortcut into `collectives`, by exact size."""
         self.matches = [0, 0]
         """Collectives matched across some of their ranks, and across all."""
         self.findings: Counter[str] = Counter()
@@ -138,6 +149,9 @@ class JobTally:
             if key[0] not in self._ops:
                 key = (OTHER, key[1])
             tally = self.collectives.setdefault(key, CollectiveTally())
+        if len(self.by_size) >= MAX_SIGNATURES:
+            self.by_size.clear()
+        self.by_size[op, size] = tally
         return tally
 
 

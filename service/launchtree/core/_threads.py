@@ -60,9 +60,15 @@ class ThreadCache:
         if len(self.infos) >= MAX_UNCLAIMED:
             del self.infos[0]
             tally.drop("unclaimed_op_info")
-        insort(self.infos, (info, now_ns), key=_described_ns)
+        if self.infos:
+            insort(self.infos, (info, now_ns), key=_described_ns)
+        else:
+            self.infos.append((info, now_ns))
 
     def add_communication(self, span: Communication, now_ns: int, tally: JobTally) -> None:
+        if span.end_ns < span.begin_ns:
+            tally.drop("end_before_begin")
+            return
         inside = self.tasks_inside(span.begin_ns, span.end_ns)
         tasks = self.tasks[inside]
         if not tasks:
@@ -71,6 +77,9 @@ class ThreadCache:
         del self.tasks[inside]
         if span.begin_ns <= self.trimmed_ns and tasks[0].compute:
             tally.drop("truncated_communication")
+        if not self.communications:
+            self.communications.append(Claimed(span, tasks, now_ns))
+            return
         if len(self.communications) >= MAX_UNCLAIMED:
             del self.communications[0]
             tally.drop("unclaimed_communication")
@@ -86,6 +95,11 @@ class ThreadCache:
     def claim(self, launch: Launch, tally: JobTally) -> OpenTree | None:
         """Make a tree of the communications inside a launch. None means that the launch is compute."""
         begin_ns, end_ns, unclaimed = launch.begin_ns, launch.end_ns, self.communications
+        if len(unclaimed) == 1 and len(self.infos) == 1:
+            span, only = unclaimed[0].span, self.infos[0][0]
+            if begin_ns <= span.begin_ns and span.end_ns <= end_ns and begin_ns <= only.time_ns <= end_ns:
+                self.communications, self.infos = [], []
+                return OpenTree(launch, self.trees, only, unclaimed, unclaimed[0].tasks)
         ending = slice(bisect_left(unclaimed, begin_ns, key=_ended_ns), bisect_right(unclaimed, end_ns, key=_ended_ns))
         inside = [claimed for claimed in unclaimed[ending] if claimed.span.begin_ns >= begin_ns]
         if not inside:

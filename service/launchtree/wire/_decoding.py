@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Meta, Raw
 
 from launchtree.wire import _readable
-from launchtree.wire._events import KINDS, Communication, Execution, Launch, Task
+from launchtree.wire._events import KINDS, Communication, Execution, Launch, Operator, OpInfo, Task
 from launchtree.wire._frames import Frame, Progress
 from launchtree.wire._limits import MAX_EVENTS, MAX_FRAME_BYTES, MAX_PROGRESS, VERSION
 
@@ -153,24 +153,37 @@ def _salvage(
 
 
 def _resolve_texts(frame: Frame, skipped: Counter[str]) -> None:
-    strings, frame.strings = frame.strings, []
-    bad = set()
+    texts: dict[Any, str | None] = {None: None, **dict(enumerate(frame.strings))}
+    frame.strings, bad = [], set()
     event: Any
-    # The commonest kinds are spelled out: this loop sees every event.
+    # This loop sees every event. A branch for each common kind lets the interpreter specialise it to that struct.
     for event in frame.events:
         kind = type(event)
-        if kind is Execution:
-            continue
         try:
-            if kind is Task or kind is Launch or kind is Communication:
-                if type(event.name) is int:
-                    event.name = strings[event.name]
-            else:
-                for name in _TEXTS[kind]:
-                    if type(index := getattr(event, name)) is int:
-                        setattr(event, name, strings[index])
-        except IndexError:
-            bad.add(id(event))
+            if kind is Execution:
+                continue
+            if kind is Task:
+                event.name = texts[event.name]
+                continue
+            if kind is Communication:
+                event.name = texts[event.name]
+                continue
+            if kind is Launch:
+                event.name = texts[event.name]
+                continue
+            if kind is Operator and event.parameters is event.inputs is event.outputs is None:
+                event.name, event.phase = texts[event.name], texts[event.phase]
+                continue
+            if kind is OpInfo and event.algorithm is None:
+                event.op, event.group, event.dtype = texts[event.op], texts[event.group], texts[event.dtype]
+                continue
+        except KeyError:
+            pass  # a string in place, or an index out of range
+        for name in _TEXTS[kind]:
+            if type(index := getattr(event, name)) is int:
+                if index not in texts:
+                    bad.add(id(event))
+                setattr(event, name, texts.get(index))
     if bad:
         skipped["bad_event"] += len(bad)
         frame.events = [event for event in frame.events if id(event) not in bad]
