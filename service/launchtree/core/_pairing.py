@@ -11,10 +11,8 @@ can belong to, and the records passed over are lost.
 from collections.abc import Callable
 from typing import TypeVar
 
-from msgspec import Struct
-
 from launchtree.core._limits import MAX_AGE_NS, MAX_THREADS, MAX_UNPAIRED, SETTLE_NS
-from launchtree.core._records import Key, Queued
+from launchtree.core._records import Contest, Key, Queued
 from launchtree.core._tallies import JobTally
 from launchtree.wire._events import Execution
 
@@ -24,14 +22,6 @@ _ROOMY = MAX_UNPAIRED * 7 // 8
 
 Settle = Callable[[Queued, Execution | None], None]
 """Called once for each aging task, with None if its execution is given up."""
-
-
-class Contest(Struct, gc=False):
-    tasks: list[Queued]
-    executions: list[tuple[Execution, int]]
-    """Each with the source's age when it arrived."""
-    overtaken: bool = False
-    """A record has probably been lost, so equal numbers prove nothing."""
 
 
 class Pairing:

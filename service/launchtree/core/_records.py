@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from launchtree.core._seen import Seen
 from launchtree.wire._events import Communication, Execution, Launch, OpInfo, Task
 
 Key = tuple[int, int, int, int]
@@ -55,3 +56,24 @@ class OpenTree(Struct, gc=False, eq=False):
     """The last replay that came out."""
     gap_ns: int = 0
     """In the last whole replay, the longest time from one task's end to the last task's begin."""
+
+
+class Contest(Struct, gc=False):
+    tasks: list[Queued]
+    executions: list[tuple[Execution, int]]
+    """Each with the source's age when it arrived."""
+    overtaken: bool = False
+    """A record has probably been lost, so equal numbers prove nothing."""
+
+
+class Memory(Struct, gc=False):
+    """What outlives a source's end, in case its frames are repeated or it was only paused."""
+
+    seen: Seen = field(default_factory=Seen)
+    heard_ns: int = 0
+    """When its last record reached the log."""
+    reported_drops: dict[str, int] = {}
+    counters: dict[int, int] = {}
+    """Trees so far, by thread, as they stood at its end."""
+    first_number: int = 0
+    """Where a new thread's tree counter starts: above every evicted thread's, so that no id repeats."""

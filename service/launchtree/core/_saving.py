@@ -7,9 +7,8 @@ and referred to by position. This is a stored format: a field is only ever added
 import msgspec
 from msgspec import Struct
 
-from launchtree.core._pairing import Contest
-from launchtree.core._records import Claimed, Key, OpenTree, Queued
-from launchtree.core._source import Memory, Source
+from launchtree.core._records import Claimed, Contest, Key, Memory, OpenTree, Queued
+from launchtree.core._source import Source
 from launchtree.core._steps import Steps
 from launchtree.core._summarising import Summariser
 from launchtree.core._tallies import Tallies

@@ -1,6 +1,5 @@
 """One source's events, routed through its thread caches, its pairing and its graphs."""
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from launchtree.core._finishing import device_span, measure, published
@@ -8,8 +7,7 @@ from launchtree.core._graphs import Graphs
 from launchtree.core._limits import MAX_AGE_NS, MAX_CLOCK_STEP_NS, MAX_GRAPH_IDLE_NS, MAX_THREADS, SECOND_NS
 from launchtree.core._operators import claim_tasks, name_trees
 from launchtree.core._pairing import Pairing
-from launchtree.core._records import OpenTree, Queued
-from launchtree.core._seen import Seen
+from launchtree.core._records import Memory, OpenTree, Queued
 from launchtree.core._steps import Steps
 from launchtree.core._summarising import Summariser
 from launchtree.core._tallies import JobTally
@@ -36,19 +34,6 @@ _MAX_UNNAMED = 32
 _MAX_HELD = 1024
 _NO_THREAD = ThreadCache()
 _ROUTED = [KINDS[kind] for kind in (Task, Launch, Execution, Operator, Communication, OpInfo)]
-
-
-class Memory(Struct, gc=False):
-    """What outlives a source's end, in case its frames are repeated or it was only paused."""
-
-    seen: Seen = field(default_factory=Seen)
-    heard_ns: int = 0
-    """When its last record reached the log."""
-    reported_drops: dict[str, int] = {}
-    counters: dict[int, int] = {}
-    """Trees so far, by thread, as they stood at its end."""
-    first_number: int = 0
-    """Where a new thread's tree counter starts: above every evicted thread's, so that no id repeats."""
 
 
 class Source:
@@ -159,10 +144,10 @@ class Source:
                 if (
                     not cache.communications
                     and len(tail) > 1
-                    and tail[-2].task.time_ns < begin_ns <= (queued := tail[-1]).task.time_ns <= end_ns
-                    and not (queued.compute or queued.settled)
+                    and tail[-2].task.time_ns < begin_ns <= tail[-1].task.time_ns <= end_ns
+                    and not (tail[-1].compute or tail[-1].settled)
                 ):
-                    queued.compute, queued.kernel = True, event.name
+                    tail[-1].compute, tail[-1].kernel = True, event.name
                 else:
                     self._add_launch(event, cache)
             elif type(event) is Operator:

@@ -7,9 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from launchtree.core._limits import MAX_REASONS, MAX_SOURCES, MAX_SOURCES_OF_JOB, SOURCE_MEMORY_NS
+from launchtree.core._records import Memory
 from launchtree.core._saving import load_source, save_source
 from launchtree.core._seen import ABSURD_GAP
-from launchtree.core._source import Memory, Source
+from launchtree.core._source import Source
 from launchtree.core._tallies import Tallies
 from launchtree.wire._frames import TIMED_OUT, Frame
 from launchtree.wire._limits import VERSION
