@@ -16,20 +16,26 @@ from launchtree.cli._terminal import printable
 from launchtree.core._report import Report, StepRow
 from launchtree.core._tallies import STEP_PARTS
 from launchtree.core._words import duration, rank_list, size
+from launchtree.wire._findings import Finding
 
 _MOST_RANKS = 16
 _MOST_OPERATORS = 10
 _NAME_WIDTH = 60
 
 
-def print_report(report: Report) -> None:
+def new_console() -> Console:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 160
-    _print_findings(console, report)
-    _table(
+    return console
+
+
+def print_report(report: Report) -> None:
+    console = new_console()
+    print_findings(console, report.findings, "findings", report.notes)
+    print_table(
         console,
         "Jobs",
         ("job", "ranks", ">events", ">trees"),
@@ -39,12 +45,12 @@ def print_report(report: Report) -> None:
         _print_job(console, report, job.job)
         _print_steps(console, report, job.job)
         _print_operators(console, report, job.job)
-    _table(console, "Dropped", ("reason", ">count"), ((reason, f"{n:,}") for reason, n in report.dropped.items()))
+    print_table(console, "Dropped", ("reason", ">count"), ((reason, f"{n:,}") for reason, n in report.dropped.items()))
 
 
-def _print_findings(console: Console, report: Report) -> None:
-    console.print("Findings" if report.findings else "No findings", style="bold")
-    for finding in report.findings:
+def print_findings(console: Console, findings: list[Finding], what: str, notes: Iterable[str] = ()) -> None:
+    console.print(what.capitalize() if findings else f"No {what}", style="bold")
+    for finding in findings:
         title = f"{finding.kind} ({finding.cause})" if finding.cause else finding.kind
         times = f"opened {_date(finding.opened_ns)}"
         if finding.resolved_ns is not None:
@@ -53,13 +59,13 @@ def _print_findings(console: Console, report: Report) -> None:
         heading = (printable(title), "bold red" if finding.severity == "critical" else "bold yellow")
         console.print(Text.assemble(heading, printable(f" in {finding.job}: {finding.severity}, {times}")))
         console.print(Text(f"  {printable(finding.summary)}"), soft_wrap=True)
-    for note in report.notes:
+    for note in notes:
         console.print(Text(f"Note: {printable(note)}"), soft_wrap=True)
     console.print()
 
 
 def _print_job(console: Console, report: Report, job: str) -> None:
-    _table(
+    print_table(
         console,
         f"Collectives of {job}, summed over ranks",
         ("op", ">count", ">bytes", ">host launch", ">queue delay", ">device", ">mean bus bandwidth"),
@@ -76,7 +82,7 @@ def _print_job(console: Console, report: Report, job: str) -> None:
         ),
     )
     ranks = sorted((row for row in report.ranks if row.job == job), key=lambda row: -row.caused_wait_ns)
-    _table(
+    print_table(
         console,
         f"Ranks of {job}" + (f", the {_MOST_RANKS} that cost most" if ranks[_MOST_RANKS:] else ""),
         (">rank", "node", ">waited", ">made others wait"),
@@ -100,7 +106,7 @@ def _print_steps(console: Console, report: Report, job: str) -> None:
         known = [[time_ns for time_ns in column if time_ns is not None] for column in columns]
         return [str(model), f"{len(steps):,}", *(_time(median_low(times) if times else None) for times in known)]
 
-    _table(
+    print_table(
         console,
         f"Steps of {job}, medians over ranks and steps",
         (">model", ">steps", ">iteration", ">forward to backward", ">refresh", ">data bound", ">input", ">all-reduces"),
@@ -116,7 +122,7 @@ def _print_operators(console: Console, report: Report, job: str) -> None:
                 count=row.count, host=row.total_ns, device=row.device_ns, lookups=row.cache_lookups, hits=row.cache_hits
             )
     costliest = sorted(sums.items(), key=lambda item: -max(item[1]["host"], item[1]["device"]))
-    _table(
+    print_table(
         console,
         f"Operators of {job}"
         + (f", the costliest {_MOST_OPERATORS} of {len(sums)}" if costliest[_MOST_OPERATORS:] else ""),
@@ -143,7 +149,7 @@ def _time(time_ns: int | None) -> str:
     return "-" if time_ns is None else duration(time_ns)
 
 
-def _table(console: Console, title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(console: Console, title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """A heading that starts with `>` is over numbers. A table with no rows is left out."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
