@@ -87,6 +87,11 @@ def kcat():
 
 
 @pytest.fixture(scope="session")
+def chromium():
+    return _program("chromium", "chromium")
+
+
+@pytest.fixture(scope="session")
 def cxx():
     """A C++ compiler that finds librdkafka."""
     compiler = _program("g++", "g++ librdkafka-dev")
