@@ -3,10 +3,13 @@
 Our clients are User:ANONYMOUS. The broker and the administrator log in, on listeners of their own.
 """
 
+import asyncio
 import json
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from tests.components import wait_until
 from tests.running import RECORDED, trees_of
@@ -46,7 +49,34 @@ def printed_for(kafka, prefix, role):
     return [words for words in commands if "--allow-principal" not in words or "User:ANONYMOUS" in words]
 
 
-def run_as_administrator(kafka, commands):
+def values(words, flag):
+    return tuple(words[n + 1] for n, word in enumerate(words) if word == flag)
+
+
+async def create_topics(kafka, commands):
+    login = {"security_protocol": "SASL_PLAINTEXT", "sasl_plain_username": "admin", "sasl_plain_password": "test"}
+    admin = AIOKafkaAdminClient(bootstrap_servers=kafka.internal, **login)
+    await admin.start()
+    try:
+        for words in commands:
+            (name,), (partitions,) = values(words, "--topic"), values(words, "--partitions")
+            settings = dict(setting.split("=") for setting in values(words, "--config"))
+            reply = await admin.create_topics([NewTopic(name, int(partitions), 1, topic_configs=settings)])
+            assert reply.topic_errors[0][1] == 0, reply
+    finally:
+        await admin.close()
+
+
+def run_as_administrator(kafka, printed):
+    """Each tool run starts a JVM. So grants of the same rights share one, and it creates only the hardest topic."""
+    topics = [words for words in printed if words[0] == "kafka-topics.sh"]
+    compacted = next(words for words in topics if "cleanup.policy=compact,delete" in words)
+    asyncio.run(create_topics(kafka, [words for words in topics if words is not compacted]))
+    grants = {}
+    for words in printed:
+        if words[0] == "kafka-acls.sh":
+            grants.setdefault(tuple(words[:-2]), []).extend(words[-2:])
+    commands = [compacted, *([*grant, *resources] for grant, resources in grants.items())]
     login = kafka.folder / "admin.properties"
     login.write_text(f"security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.jaas.config={LOGIN};\n")
     with ThreadPoolExecutor(4) as pool:

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from launchtree.broker._connection import Connection
+from launchtree.broker._diagnosis import diagnose
+from launchtree.broker._errors import BrokerError as BrokerError
+from launchtree.broker._errors import Unreachable as Unreachable
+from launchtree.broker._errors import is_fatal as is_fatal
 
 DEFAULT_PARTITIONS = 12
 MAX_RECORD_BYTES = 17 * 2**20
@@ -14,14 +18,6 @@ MAX_RECORD_BYTES = 17 * 2**20
 _DAY_MS = 86_400_000
 _EAGER_COMPACTION = {"segment.bytes": str(2**27), "segment.ms": "600000", "delete.retention.ms": "600000"}
 _CONNECT_SECONDS = 10
-
-
-class BrokerError(Exception):
-    """Kafka cannot be used as configured. The message is one line that says why."""
-
-
-class Unreachable(BrokerError):
-    """No broker answers, which may pass."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +56,18 @@ STAGE2_GROUP = "stage2"
 GROUPS = (STAGE1_GROUP, STAGE2_GROUP)
 
 
+async def explained(error: BaseException, connection: Connection) -> BrokerError:
+    """What to raise for a client's error: `Unreachable` if another try may help."""
+    if is_fatal(error):
+        return BrokerError(
+            f"Kafka at {connection.brokers} refuses access ({error}); `launchtree topics` prints the rights needed"
+        )
+    cause = await diagnose(connection, error)
+    if cause.fatal:
+        return BrokerError(f"cannot use Kafka at {connection.brokers}: {cause.text}")
+    return Unreachable(f"cannot reach Kafka at {connection.brokers}: {cause.text}")
+
+
 @asynccontextmanager
 async def connected(client: Any, connection: Connection) -> AsyncIterator[Any]:
     """Start an aiokafka client and stop it again, each within a time limit: both can hang while brokers are down."""
@@ -69,8 +77,7 @@ async def connected(client: Any, connection: Connection) -> AsyncIterator[Any]:
         try:
             await asyncio.wait_for(client.start(), _CONNECT_SECONDS)
         except (KafkaError, OSError, ValueError, asyncio.TimeoutError) as error:
-            cause = str(error) or f"no answer in {_CONNECT_SECONDS} s"
-            raise Unreachable(f"cannot reach Kafka at {connection.brokers}: {cause}") from None
+            raise await explained(error, connection) from None
         yield client
     finally:
         stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
@@ -110,5 +117,5 @@ async def ensure_topics(
                 if missing <= set(await admin.list_topics()):
                     return
                 await asyncio.sleep(0.1)
-        except KafkaError as error:
-            raise BrokerError(f"cannot set up topics at {connection.brokers}: {error}") from None
+        except (KafkaError, asyncio.TimeoutError) as error:
+            raise await explained(error, connection) from None

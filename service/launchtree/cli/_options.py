@@ -10,10 +10,12 @@ import click
 from click.core import ParameterSource
 
 from launchtree.broker._connection import DEFAULT_PREFIX, Connection
+from launchtree.broker._security import MECHANISMS, PROTOCOLS, Security
 from launchtree.core._thresholds import Thresholds
 from launchtree.wire._limits import MAX_TEXT
 
 F = TypeVar("F", bound=Callable[..., Any])
+_SECURITY = "launchtree.security"
 
 
 class _Number(click.FloatRange):
@@ -52,12 +54,44 @@ def _job_name(context: click.Context, parameter: click.Parameter, value: str | N
 
 paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
 job = option("--job", callback=_job_name, help="The job's name. By default, the folder's or the file's.")
-brokers = option("--brokers", metavar="HOST:PORT,...", callback=_brokers, help="Kafka's bootstrap servers.")
+bootstrap_servers = option("--brokers", metavar="HOST:PORT,...", callback=_brokers, help="Kafka's bootstrap servers.")
 prefix = option("--prefix", default=DEFAULT_PREFIX, help="Names all topics and consumer groups.")
 url = option("--url", metavar="URL", help="The base URL of a service that runs without Kafka.")
 listen = option(
     "--listen", metavar="HOST:PORT", default="127.0.0.1:9464", callback=_address, help="Where to serve HTTP."
 )
+
+
+def _keep_security(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    if value:
+        context.meta.setdefault(_SECURITY, {})[parameter.name] = value
+
+
+def brokers(command: F) -> F:
+    """--brokers, and the security flags. Those reach `connection` without passing through the command."""
+    file = click.Path(readable=False)
+    for name, kind, text in [
+        ("ssl_key_file", file, "The client certificate's key, if it is not in the same file."),
+        ("ssl_cert_file", file, "A client certificate for Kafka, as PEM."),
+        ("ssl_ca_file", file, "Who may sign the brokers' certificates, as PEM. By default, whom the system trusts."),
+        ("sasl_username", str, "The user. The password is in LAUNCHTREE_SASL_PASSWORD or its _FILE twin."),
+        ("sasl_mechanism", click.Choice(MECHANISMS, case_sensitive=False), "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."),
+        (
+            "security_protocol",
+            click.Choice(PROTOCOLS, case_sensitive=False),
+            "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, as Kafka's listener has it.",
+        ),
+    ]:
+        command = option(
+            f"--{name.replace('_', '-')}",
+            type=kind,
+            metavar="PATH" if kind is file else "NAME",
+            default=getattr(Security, name),
+            callback=_keep_security,
+            expose_value=False,
+            help=text,
+        )(command)
+    return bootstrap_servers(command)
 
 
 def thresholds(command: F) -> F:
@@ -92,4 +126,6 @@ def one_of(**values: Any) -> str:
 
 
 def connection(brokers: str, prefix: str) -> Connection:
-    return Connection(brokers, prefix)
+    chosen = Connection(brokers, prefix, Security(**click.get_current_context().meta.get(_SECURITY, {})))
+    chosen.client_options()  # A setting that cannot work ends the command before it starts anything.
+    return chosen

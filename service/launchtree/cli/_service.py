@@ -98,14 +98,14 @@ def demo(listen: tuple[str, int]) -> None:
     def listening(url: str) -> None:
         click.echo("A real recording: PyTorch DDP over NCCL, 4 ranks, 8 steps, one rank slowed on purpose.\n")
         print_report(engine.report())
-        click.echo(f"Serving {url} until Ctrl-C. See {url}/v1/findings and {url}/metrics")
+        click.echo(f"Open {url} in a browser. It serves until Ctrl-C, and also has /v1/findings and /metrics.")
         click.echo(f"Add traces of your own with: launchtree replay PATH --url {url}")
 
     run_service(engine, listen, listening)
 
 
 @click.command()
-@options.brokers
+@options.bootstrap_servers
 @options.prefix
 @_partitions
 @option("--service-principal", default="User:launchtree", help="Who the service is to Kafka.")

@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 import click
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
+from launchtree.broker._secrets import SettingError, http_token
 from launchtree.web._routes import Engine, application
 
 _log = logging.getLogger(__name__)
@@ -17,14 +19,24 @@ _STOP_SECONDS = 5
 
 
 def run_service(engine: Engine, listen: tuple[str, int], listening: Callable[[str], None]) -> None:
-    asyncio.run(_serve(engine, listen, listening))
+    try:
+        token = http_token()
+    except SettingError as error:
+        raise click.ClickException(str(error)) from None
+    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
+    asyncio.run(_serve(engine, listen, token, listening))
 
 
-async def _serve(engine: Engine, listen: tuple[str, int], listening: Callable[[str], None]) -> None:
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs the line at which a request is malformed, and that may be the one with the token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+async def _serve(engine: Engine, listen: tuple[str, int], token: str | None, listening: Callable[[str], None]) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(application(engine), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(application(engine, token), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:

@@ -11,15 +11,21 @@ import random
 import selectors
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from launchtree.broker._connection import Connection
+from launchtree.broker._diagnosis import diagnose
+from launchtree.broker._errors import BrokerError, is_fatal
 from launchtree.producer._courier import THREAD_NAME
 from launchtree.producer._sinks import TIMEOUT_SECONDS, DeliveryError, Record, Rejected
 from launchtree.wire._limits import MAX_FRAME_BYTES
+
+_REFUSAL_SECONDS = 30.0
+"""How long a refusal stands, so that a thousand ranks with a wrong password do not log in at every frame."""
 
 _not_importing = threading.Event()
 _not_importing.set()
@@ -69,8 +75,12 @@ class KafkaSink:
         self._topic = connection.name("events")
         self._loop: _Loop | None = None
         self._producer: Any = None
+        self._refusal = ""
+        self._refused_until = 0.0
 
     def send(self, records: Sequence[Record]) -> None:
+        if time.monotonic() < self._refused_until:
+            raise Rejected.at(self.destination, self._refusal)
         errors = _aiokafka().errors
         self._loop = self._loop or _Loop()
         sending = self._loop.create_task(self._send(records))
@@ -82,6 +92,10 @@ class KafkaSink:
         if isinstance(error, errors.MessageSizeTooLargeError | errors.RecordListTooLargeError):
             size = max(len(record.frame) for record in records)
             raise Rejected.at(self.destination, f"a frame of {size} bytes is too large for the topic {self._topic}")
+        if isinstance(error, BrokerError) or is_fatal(error):
+            self._refusal = str(error) if isinstance(error, BrokerError) else f"access is refused ({error})"
+            self._refused_until = time.monotonic() + _REFUSAL_SECONDS
+            raise Rejected.at(self.destination, self._refusal)
         raise DeliveryError.at(self.destination, str(error) or type(error).__name__)
 
     async def _send(self, records: Sequence[Record]) -> None:
@@ -93,12 +107,22 @@ class KafkaSink:
                 max_batch_size=2**19,
                 max_request_size=MAX_FRAME_BYTES + 2**16,
             )
-            await self._producer.start()
-            # Asking for the topic by name would have some brokers create it, with the wrong settings.
-            if self._topic not in (await self._producer.client.fetch_all_metadata()).topics():
+            if self._topic not in await self._start():
                 raise LookupError(f"the topic {self._topic} does not exist, or may not be used")
         receipts = [await self._producer.send(self._topic, record.frame, record.key) for record in records]
         await asyncio.gather(*receipts)
+
+    async def _start(self) -> set[str]:
+        """Connect, and return the topics that we may see."""
+        try:
+            await self._producer.start()
+            # Asking for the topic by name would have some brokers create it, with the wrong settings.
+            return set((await self._producer.client.fetch_all_metadata()).topics())
+        except (_aiokafka().errors.KafkaError, OSError, ValueError) as error:
+            if is_fatal(error):
+                raise
+            cause = await diagnose(self._connection, error)
+            raise (BrokerError if cause.fatal else ConnectionError)(cause.text) from None
 
     def close(self) -> None:
         loop, self._loop = self._loop, None

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from launchtree.broker._connection import Connection
-from launchtree.broker._topics import BrokerError, ensure_topics
+from launchtree.broker._errors import BrokerError
+from launchtree.broker._topics import ensure_topics
 from launchtree.producer._courier import Courier
 from launchtree.producer._kafka import KafkaSink
 from launchtree.producer._sinks import DeliveryError, HttpSink, Record, Sink

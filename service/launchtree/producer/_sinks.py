@@ -1,9 +1,12 @@
 """Where encoded frames go. A sink is synchronous and belongs to one thread; retrying is the courier's job."""
 
 import http.client
+import ssl
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
+
+from launchtree.broker._secrets import SettingError, http_token
 
 TIMEOUT_SECONDS = 10.0
 """How long one attempt may go without an answer."""
@@ -52,16 +55,23 @@ class HttpSink:
             self.destination = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
             kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
             self._connection = kind(parts.hostname, parts.port or kind.default_port, timeout=TIMEOUT_SECONDS)
-        except (ValueError, http.client.InvalidURL) as error:
+            token = http_token()
+        except (ValueError, http.client.InvalidURL, SettingError) as error:
             raise Rejected.at(url.rpartition("@")[2], error) from None
         self._path = parts.path.rstrip("/") + "/v1/frames"
+        self._headers = {"Content-Type": "application/msgpack"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
 
     def send(self, records: Sequence[Record]) -> None:
         for record in records:
             try:
-                self._connection.request("POST", self._path, record.frame, {"Content-Type": "application/msgpack"})
+                self._connection.request("POST", self._path, record.frame, self._headers)
                 response = self._connection.getresponse()
                 reason = response.read(300).decode(errors="replace")
+            except ssl.SSLCertVerificationError as error:
+                self.close()
+                raise Rejected.at(self.destination, f"its certificate is not trusted: {error.verify_message}") from None
             except (OSError, UnicodeError, http.client.HTTPException) as error:
                 self.close()
                 raise DeliveryError.at(self.destination, getattr(error, "strerror", None) or error) from None

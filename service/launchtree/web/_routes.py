@@ -1,16 +1,23 @@
 """The HTTP routes."""
 
 import asyncio
+import time
 from typing import Protocol
 
 import msgspec
 from aiohttp import web
 
+from launchtree.core._overview import Overview
 from launchtree.metrics._collector import CONTENT_TYPE, render
 from launchtree.metrics._snapshot import Snapshot
+from launchtree.web._access import requiring
+from launchtree.web._page import POLICY, served_page
+from launchtree.web._perfetto import trace_of_finding
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._findings import Finding
 from launchtree.wire._limits import MAX_FRAME_BYTES
+
+_PAGE_HEADERS = {"Content-Security-Policy": POLICY, "Cache-Control": "no-store"}
 
 
 class Engine(Protocol):
@@ -27,8 +34,15 @@ class Engine(Protocol):
 
     def findings(self) -> list[Finding]: ...
 
+    def overview(self, job: str | None = None) -> Overview: ...
 
-def application(engine: Engine) -> web.Application:
+
+def application(engine: Engine, token: str | None = None) -> web.Application:
+    drawing = asyncio.Lock()  # one page at a time, however many are watching
+
+    def finding_of(id: str) -> Finding | None:
+        return next((finding for finding in engine.findings() if finding.id == id), None)
+
     async def metrics(request: web.Request) -> web.Response:
         body = await asyncio.to_thread(render, engine.snapshot())
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
@@ -58,9 +72,31 @@ def application(engine: Engine) -> web.Application:
         return web.Response(text="accepted\n")
 
     async def index(request: web.Request) -> web.Response:
-        return web.Response(text="launchtree\n\n/v1/findings\n/metrics\n/healthz\n/readyz\n")
+        job, id = request.query.get("job"), request.query.get("finding")
+        async with drawing:
+            if id is None:
+                overview = engine.overview(job)
+            elif finding := finding_of(id):
+                overview = msgspec.structs.replace(engine.overview(finding.job), findings=[finding])
+            else:
+                overview = Overview([])
+            body = await asyncio.to_thread(
+                served_page,
+                overview,
+                time.time_ns(),
+                not_ready=engine.not_ready(),
+                filtered=(job, id) != (None, None),
+                origin=f"{request.scheme}://{request.host}",
+            )
+        return web.Response(body=body, content_type="text/html", charset="utf-8", headers=_PAGE_HEADERS)
 
-    app = web.Application()
+    async def perfetto(request: web.Request) -> web.Response:
+        finding = finding_of(request.match_info["id"])
+        if finding is None:
+            return web.Response(text="no such finding; one is kept for an hour after it resolves\n", status=404)
+        return web.Response(body=trace_of_finding(finding), content_type="application/json")
+
+    app = web.Application(middlewares=[requiring(token)] if token else [])
     app.add_routes(
         [
             web.get("/", index),
@@ -68,6 +104,7 @@ def application(engine: Engine) -> web.Application:
             web.get("/healthz", healthz),
             web.get("/readyz", readyz),
             web.get("/v1/findings", findings),
+            web.get("/v1/findings/{id}/perfetto", perfetto),
             web.post("/v1/frames", frames),
         ]
     )
