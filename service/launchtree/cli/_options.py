@@ -1,5 +1,6 @@
 """Flags that several commands share. Each flag also has a LAUNCHTREE_* variable."""
 
+import os
 from collections.abc import Callable
 from dataclasses import fields
 from math import isnan
@@ -15,7 +16,6 @@ from launchtree.core._thresholds import Thresholds
 from launchtree.wire._limits import MAX_TEXT
 
 F = TypeVar("F", bound=Callable[..., Any])
-_SECURITY = "launchtree.security"
 
 
 class _Number(click.FloatRange):
@@ -62,13 +62,13 @@ listen = option(
 )
 
 
-def _keep_security(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
-    if value:
-        context.meta.setdefault(_SECURITY, {})[parameter.name] = value
+def _export(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    if context.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE:
+        os.environ[str(parameter.envvar)] = value or ""
 
 
 def brokers(command: F) -> F:
-    """--brokers, and the security flags. Those reach `connection` without passing through the command."""
+    """--brokers, and the security flags. Those set their variables, for every `Connection` and for a job we run."""
     file = click.Path(readable=False)
     for name, kind, text in [
         ("ssl_key_file", file, "The client certificate's key, if it is not in the same file."),
@@ -87,7 +87,7 @@ def brokers(command: F) -> F:
             type=kind,
             metavar="PATH" if kind is file else "NAME",
             default=getattr(Security, name),
-            callback=_keep_security,
+            callback=_export,
             expose_value=False,
             help=text,
         )(command)
@@ -126,6 +126,6 @@ def one_of(**values: Any) -> str:
 
 
 def connection(brokers: str, prefix: str) -> Connection:
-    chosen = Connection(brokers, prefix, Security(**click.get_current_context().meta.get(_SECURITY, {})))
+    chosen = Connection(brokers, prefix)
     chosen.client_options()  # A setting that cannot work ends the command before it starts anything.
     return chosen
