@@ -15,6 +15,7 @@ from launchtree.core._words import duration
 LEVELS = 8
 _MOST_BANDS = 64
 _MOST_MARKED = 8
+_FEWEST_COLUMNS = 8
 _MOST_COLUMNS = 60
 _SCALES = (0.1, 0.25, 0.5, 0.75, 1.0)
 _LABEL_PIXELS = 15
@@ -35,7 +36,6 @@ class HeatMap(NamedTuple):
     paths: dict[int, str]
     """By level of colour. x is in columns, y in pixels."""
     columns: int
-    column_ns: int
     height: int
     band: int
     scale: float
@@ -43,10 +43,12 @@ class HeatMap(NamedTuple):
     ticks: list[tuple[float, str]]
 
 
-def heat_map(heat: Heat, culprits: list[int]) -> HeatMap:
+def heat_map(heat: Heat, culprits: list[int], step_ns: int = 0) -> HeatMap:
     marked = set([rank for rank in culprits if rank in heat.slots][:_MOST_MARKED])
     band = 1 << (ceil(len(heat.slots) / _MOST_BANDS) - 1).bit_length()
-    merged = ceil(len(heat.columns) / _MOST_COLUMNS)
+    # Columns narrower than a step would show the step's rhythm instead of the ranks.
+    merged = min(round(step_ns / heat.width_ns), len(heat.columns) // _FEWEST_COLUMNS)
+    merged = max(merged, ceil(len(heat.columns) / _MOST_COLUMNS))
     groups = [heat.columns[start : start + merged] for start in range(0, len(heat.columns), merged)]
     shares = [[sum(cells) / (len(group) * heat.width_ns) for cells in zip(*group, strict=True)] for group in groups]
     totals = [sum(cells) / (len(heat.columns) * heat.width_ns) for cells in zip(*heat.columns, strict=True)]
@@ -66,12 +68,12 @@ def heat_map(heat: Heat, culprits: list[int]) -> HeatMap:
     for row, values in zip(rows, cells, strict=True):
         left, height = 0, row.height - (row.height > 8)
         for level, run in groupby(min(LEVELS, round(value / scale * LEVELS)) for value in values):
-            width = len(list(run))
+            width = min(merged * len(list(run)), len(heat.columns) - left)
             paths[level] += f"M{left} {row.top}h{width}v{height}h-{width}z"
             left += width
     since_ns, span_ns = heat.first * heat.width_ns, len(heat.columns) * heat.width_ns
     ticks = [(part, _elapsed(since_ns + part * span_ns)) for part in (0, 0.5, 1)]
-    return HeatMap(_labelled(rows), paths, len(groups), merged * heat.width_ns, top, band, scale, ticks)
+    return HeatMap(_labelled(rows), paths, len(heat.columns), top, band, scale, ticks)
 
 
 def _bands(ranks: list[int], band: int, marked: set[int]) -> list[list[int]]:

@@ -50,6 +50,9 @@ def _render(overview: Overview, now_ns: int, mode: str, **more: object) -> bytes
         resolved=shown,
         unlisted=len(resolved) - len(shown),
         drawn={finding.id for finding in (opened + shown)[: _MOST_TIMELINES[mode]]},
+        mismatched={
+            (f.job, f.attempt) for f in overview.findings if f.kind == "mismatch" and f.resolution != "recovered"
+        },
         served=mode == "served",
         now_ns=now_ns,
         **more,
