@@ -144,7 +144,9 @@ def test_every_replica_shows_the_finding_and_one_the_heat_map(page, kafka, prefi
     where = ("--brokers", kafka.brokers, "--prefix", prefix)
     with Service(*where, "--partitions", 2) as first, Service(*where) as second:
         progress = {"topic": f"{prefix}.progress"}
-        wait_until(lambda: all(len(s.samples("launchtree_consumer_lag_records", **progress)) == 1 for s in (first, second)), 60)
+        wait_until(
+            lambda: all(len(s.samples("launchtree_consumer_lag_records", **progress)) == 1 for s in (first, second)), 60
+        )
         launchtree("simulate", "--ranks", 4, "--steps", 14, "--fault", "input:1", *where)
         seen = []
         for replica in (first, second):
