@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
+from aiokafka import ConsumerRebalanceListener
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import Topic, connected
+from launchtree.stream._member import Member
 from launchtree.stream._outbox import Outbox
 from launchtree.stream._ownership import SLICE_SECONDS, Owned, Ownership, W
 from launchtree.stream._process import Process
@@ -42,7 +43,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         self._working = asyncio.Lock()
         """Held while state changes. Never held across a poll, which would deadlock a rebalance."""
         session_ms = int(process.settings.session_seconds * 1000)
-        self._consumer = AIOKafkaConsumer(
+        self._consumer = Member(
             **connection.client_options(),
             group_id=connection.name(group),
             enable_auto_commit=False,
@@ -57,24 +58,27 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
 
     @property
     def workers(self) -> dict[int, W]:
-        return {number: owned.worker for number, owned in self.owned.items()}
+        return {number: owned.worker for number, owned in self._surely_owned().items()}
 
     async def run(self, stop: asyncio.Event) -> None:
-        self._consumer.subscribe([self.topic], listener=self)
         async with connected(self._consumer, self._connection):
+            # Only now, or the time limit on connecting would cover the wait for a dead member's session to lapse.
+            self._consumer.subscribe([self.topic], listener=self)
             while not stop.is_set():
-                batches = await self._consumer.getmany(timeout_ms=_POLL_MS, max_records=2000)
+                try:
+                    batches = await self._consumer.getmany(timeout_ms=_POLL_MS, max_records=2000)
+                finally:
+                    self._consumer.check_alive()
                 async with self._working:
-                    # What was fetched for a partition that is not adopted yet is fetched again after its seek.
-                    for owned in self.owned.values():
-                        await self._feed(owned, batches.get(owned.partition, ()))
-                    if self._assigned is not None:
-                        await self._adopt(self._assigned)
-                    await self._ownership.checkpoint_due(self.owned.values())
+                    try:
+                        await self._take_turn(batches)
+                    except BaseException:
+                        self.owned = {}  # some output may be unsent, so no rebalance may checkpoint this state
+                        raise
                 await asyncio.sleep(0)
             async with self._working:
-                await self._ownership.checkpoint(self.owned.values())
-                self.owned = {}
+                leaving, self.owned = self.owned, {}
+                await self._ownership.checkpoint(leaving.values())
 
     async def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
         # aiokafka revokes everything at each rebalance, and most partitions come straight back.
@@ -93,16 +97,27 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         if not self._joined:
             return f"joining the consumer group of {self.topic}"
         heard_ms = [owned.fetched_ms[-1] for owned in self.owned.values()]
-        if heard_ms and time.time() - max(heard_ms) / 1000 > _UNHEARD_SECONDS:
+        if not self._consumer.has_lease() or (heard_ms and time.time() - max(heard_ms) / 1000 > _UNHEARD_SECONDS):
             return f"no answer from Kafka at {self._connection.brokers}"
         return None
 
     def lags(self) -> dict[int, int]:
         return {
             number: max(0, owned.end - owned.offset)
-            for number, owned in self.owned.items()
+            for number, owned in self._surely_owned().items()
             if owned.end is not None and owned.offset is not None
         }
+
+    def _surely_owned(self) -> dict[int, Owned[W]]:
+        return self.owned if self._consumer.has_lease() else {}
+
+    async def _take_turn(self, batches: dict[Any, Sequence[Any]]) -> None:
+        # What was fetched for a partition that is not adopted yet is fetched again after its seek.
+        for owned in self.owned.values():
+            await self._feed(owned, batches.get(owned.partition, ()))
+        if self._assigned is not None:
+            await self._adopt(self._assigned)
+        await self._ownership.checkpoint_due(self.owned.values())
 
     async def _adopt(self, numbers: list[int]) -> None:
         began = time.monotonic()

@@ -13,10 +13,12 @@ from aiokafka.errors import KafkaError
 from launchtree.broker import _topics as topics
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import BrokerError, Unreachable, connected, ensure_topics
+from launchtree.core._overview import Overview, build_overview
 from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.stream._findings_log import follow_findings
 from launchtree.stream._follower import Follower
+from launchtree.stream._member import end_stray_tasks
 from launchtree.stream._outbox import Outbox, is_passing
 from launchtree.stream._process import Process
 from launchtree.stream._settings import Settings
@@ -48,9 +50,8 @@ class Replica:
             except Unreachable as error:
                 _log.warning("%s; starting again from the checkpoints", error)
                 patience_seconds = inf
+                end_stray_tasks()
                 await _pause(stop, 1)
-            finally:
-                self._followers = []
 
     async def _work(self, stop: asyncio.Event) -> None:
         connection, process = self._connection, self._process
@@ -79,10 +80,11 @@ class Replica:
             parts = [asyncio.ensure_future(part) for part in work]
             try:
                 await asyncio.gather(*parts)
-            except KafkaError as error:
+            except (KafkaError, OSError, asyncio.TimeoutError) as error:
                 kind = Unreachable if is_passing(error) else BrokerError
-                raise kind(f"Kafka at {connection.brokers} refused: {error}") from None
+                raise kind(f"cannot use Kafka at {connection.brokers}: {str(error) or 'no answer in time'}") from None
             finally:
+                self._followers = []
                 for part in parts:
                     part.cancel()
                 await asyncio.gather(*parts, return_exceptions=True)
@@ -107,6 +109,10 @@ class Replica:
 
     def findings(self) -> list[Finding]:
         return self._process.board.findings()
+
+    def overview(self, job: str | None = None) -> Overview:
+        stages = [worker.stage for worker in self._workers(1).values()]
+        return build_overview(self._process.tallies, stages, self.findings(), only=job, shared=True)
 
     def _workers(self, stage: int) -> dict[int, Any]:
         return self._followers[stage].workers if self._followers else {}

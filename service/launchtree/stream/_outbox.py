@@ -5,19 +5,32 @@ import time
 from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka import AIOKafkaProducer, errors
+from aiokafka.errors import KafkaError
 
 from launchtree.broker._connection import Connection
-from launchtree.broker._topics import MAX_RECORD_BYTES, BrokerError, Topic, Unreachable
+from launchtree.broker._errors import BrokerError, Unreachable, is_fatal
+from launchtree.broker._topics import MAX_RECORD_BYTES, Topic
 
 LOG_APPEND_TIME = 1
 _OVERDUE_SECONDS = 5
+_MISCONFIGURED = (
+    errors.InconsistentGroupProtocolError,
+    errors.InvalidGroupIdError,
+    errors.InvalidSessionTimeoutError,
+    errors.InvalidTopicError,
+    errors.MessageSizeTooLargeError,
+    errors.OffsetMetadataTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.UnsupportedCodecError,
+    errors.UnsupportedVersionError,
+)
 
 
 def is_passing(error: BaseException) -> bool:
     """Whether it comes of an outage, and not of a refusal that trying again would only repeat."""
-    return isinstance(error, KafkaTimeoutError) or bool(getattr(error, "retriable", False))
+    # Not aiokafka's `retriable`, which is false for much that a restarting broker causes and that a new client cures.
+    return not is_fatal(error) and not isinstance(error, _MISCONFIGURED)
 
 
 class Outbox:

@@ -28,7 +28,6 @@ _SAVING_SHARE = 0.02
 """A partition whose state is large is checkpointed less often, so that saving takes no more of the time than this."""
 _REFRESH_SECONDS = 3600
 """An idle partition's checkpoint is written again, long before the topic's retention would remove it."""
-_COMMIT_SECONDS = 30
 
 
 class Stage(Protocol):
@@ -136,12 +135,10 @@ class Ownership(Generic[W]):
             for each, (offset, place) in zip(stale, saved, strict=True)
         }
         try:
-            await asyncio.wait_for(self._consumer.commit(offsets), _COMMIT_SECONDS)
+            await self._consumer.commit(offsets)
         except (CommitFailedError, IllegalStateError):
             _log.warning("a checkpoint of %s was not committed: its group has moved on", self._topic)
             return
-        except asyncio.TimeoutError:
-            raise Unreachable(f"Kafka at {self._connection.brokers} does not answer a commit") from None
         for each, (offset, place) in zip(stale, saved, strict=True):
             each.committed = (offset, place)
             await checkpoints.delete_others(self._outbox, each.lineage, place)
@@ -150,15 +147,16 @@ class Ownership(Generic[W]):
 
     async def _save(self, owned: Owned[W]) -> tuple[int, Place]:
         assert owned.offset is not None
-        pieces, owned.save_seconds, since = [], 0.0, time.monotonic()
+        # In processor time: a pause in the middle must not pass for a large state, and put off the next checkpoint.
+        pieces, owned.save_seconds, since = [], 0.0, time.thread_time()
         for piece in owned.worker.stage.pieces():
             pieces.append(piece)
-            if time.monotonic() - since >= SLICE_SECONDS:
-                owned.save_seconds += time.monotonic() - since
+            if time.thread_time() - since >= SLICE_SECONDS:
+                owned.save_seconds += time.thread_time() - since
                 await asyncio.sleep(0)
-                since = time.monotonic()
+                since = time.thread_time()
         owned.saved_at = time.monotonic()
-        owned.save_seconds += owned.saved_at - since
+        owned.save_seconds += time.thread_time() - since
         return owned.offset, await checkpoints.write(
             self._outbox, owned.lineage, owned.partition.partition, owned.offset, pieces
         )
@@ -170,7 +168,7 @@ class Ownership(Generic[W]):
                 if data is None:
                     raise LookupError("it is missing or damaged")
                 owned.worker.stage.restore(piece, data)
-            except (ValueError, LookupError, msgspec.DecodeError) as error:
+            except Exception as error:  # dying here would stop the whole partition, at each restart
                 self._process.tallies.unattributed.drop("unreadable_checkpoint")
                 where = f"{self._topic}[{owned.partition.partition}]"
                 _log.error("cannot read %.300s in the checkpoint of %s, so that state is lost: %s", piece, where, error)
@@ -183,6 +181,9 @@ class Ownership(Generic[W]):
         async with connected(AIOKafkaAdminClient(**self._connection.client_options()), self._connection) as admin:
             partitions = [TopicPartition(self._topic, number) for number in numbers]
             found = await admin.list_consumer_group_offsets(self._connection.name(self._group), partitions=partitions)
+        if len(found) < len(numbers):
+            # aiokafka turns an error for the whole group, as from a broker that is starting, into an empty answer.
+            raise Unreachable(f"Kafka at {self._connection.brokers} cannot tell the offsets of {self._topic} yet")
         return {
             tp.partition: (at.offset, checkpoints.place_in(at.metadata)) for tp, at in found.items() if at.offset >= 0
         }

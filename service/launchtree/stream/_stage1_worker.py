@@ -21,6 +21,8 @@ _BATCH_BYTES = 900_000
 """Below the default limits of the user's own consumers."""
 _MAX_BYTES = 2**24
 _CLOSING_SECONDS = 1
+_RECONNECT_SECONDS = 60
+"""In an outage no source could be heard, so after one they get this long before any is taken for dead."""
 
 
 class Stage1Worker:
@@ -61,7 +63,10 @@ class Stage1Worker:
         for job, summaries in self.stage.take_summaries().items():
             await self._send_summaries(job, summaries)
         idle_ns = 0 if caught_up_ns is None else caught_up_ns + self._outbox.brokers_ahead_ns
-        self.watermark_ns = max(self.watermark_ns, self._consumed_ns, idle_ns)
+        before_ns, self.watermark_ns = self.watermark_ns, max(self.watermark_ns, self._consumed_ns, idle_ns)
+        timeout_seconds = self._process.settings.source_timeout_seconds
+        if self.watermark_ns - before_ns > timeout_seconds * 1e9 / 2:
+            self._close_at = time.monotonic() + min(timeout_seconds, _RECONNECT_SECONDS)
         by_source: defaultdict[str, list[Tree]] = defaultdict(list)
         for tree in self.stage.take_trees():
             by_source[tree.id.rsplit(":", 2)[0]].append(tree)
@@ -69,7 +74,7 @@ class Stage1Worker:
             await self._send_trees(source, trees)
         if caught_up_ns is not None and time.monotonic() >= self._close_at:
             self._close_at = time.monotonic() + _CLOSING_SECONDS
-            for frame in self.stage.closing_frames(idle_ns - int(self._process.settings.source_timeout_seconds * 1e9)):
+            for frame in self.stage.closing_frames(idle_ns - int(timeout_seconds * 1e9)):
                 await self._outbox.send(EVENTS, frame.source, encode_compact(frame), self._partition)
 
     async def _send_summaries(self, job: str, summaries: list[Summary]) -> None:
