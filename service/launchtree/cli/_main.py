@@ -6,17 +6,21 @@ import sys
 import click
 
 from launchtree.broker._topics import BrokerError
+from launchtree.cli._doctor import doctor
+from launchtree.cli._export import export
 from launchtree.cli._files import replay, trees
 from launchtree.cli._report import report
+from launchtree.cli._run import run
 from launchtree.cli._service import demo, serve, topics
 from launchtree.cli._simulate import simulate
+from launchtree.cli._status import status
 from launchtree.cli._terminal import warn
 from launchtree.importers._trace import InputError
 from launchtree.producer._sinks import DeliveryError
 
 
 @click.group(
-    commands=[demo, serve, replay, simulate, trees, report, topics],
+    commands=[demo, serve, run, replay, simulate, trees, report, export, status, doctor, topics],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="launchtree")

@@ -4,7 +4,7 @@ There is no lock, so that a signal handler may publish and a fork can inherit no
 operations on a deque or dict, which are atomic.
 """
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from launchtree.producer._checking import Row
@@ -28,3 +28,7 @@ class Inbox:
     calls_refused: int = 0
     invalid: int = 0
     after_close: int = 0
+    unreported: Counter[str] = field(default_factory=Counter)
+    """What a framework's hooks saw and could not describe, by reason."""
+    failed: bool = False
+    """A call has failed and the job has not carried on, so an exit is no orderly one."""

@@ -1,7 +1,8 @@
 """When a publisher is a source.
 
 It is inert (disabled, or with nowhere to send), running, closed, or dormant. A copy in a child process is dormant: it
-becomes a source of its own at its first event, so a DataLoader worker that publishes nothing is never seen.
+becomes a source of its own at its first event, so a DataLoader worker that publishes nothing is never seen. One that
+is held does not know its rank yet: it queues events, and becomes a source when it is released.
 """
 
 import os
@@ -10,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 from weakref import WeakSet
 
@@ -40,15 +41,24 @@ class Settings:
     clock: Callable[[], int] = time.time_ns
     exit_timeout_seconds: float = TIMEOUT_SECONDS
 
-    def open_sink(self) -> Sink:
+    def destination(self) -> Connection | str:
+        """The brokers, or a URL."""
         brokers, url = self.brokers, self.url
         if not brokers and not url:
             brokers, url = os.environ.get("LAUNCHTREE_BROKERS"), os.environ.get("LAUNCHTREE_URL")
         if brokers:
-            return KafkaSink(Connection(brokers, self.prefix or os.environ.get("LAUNCHTREE_PREFIX") or DEFAULT_PREFIX))
+            return Connection(brokers, self.prefix or os.environ.get("LAUNCHTREE_PREFIX") or DEFAULT_PREFIX)
         if url:
-            return HttpSink(str(url))
+            return str(url)
         raise ValueError("neither LAUNCHTREE_BROKERS nor LAUNCHTREE_URL is set")
+
+    def open_sink(self) -> Sink:
+        destination = self.destination()
+        return HttpSink(destination) if isinstance(destination, str) else KafkaSink(destination)
+
+
+def is_disabled() -> bool:
+    return os.environ.get("LAUNCHTREE_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
 
 
 def warn_once(message: str) -> None:
@@ -69,9 +79,25 @@ class Lifecycle:
         self._inbox = inbox
         self._source: Source | None = None
         self._starting = threading.Lock()
-        disabled = os.environ.get("LAUNCHTREE_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
-        self._state: Literal["inert", "dormant", "running", "closed"] = "inert" if disabled else "dormant"
+        self._state: Literal["inert", "held", "dormant", "running", "closed"] = "inert" if is_disabled() else "dormant"
         _lifecycles.add(self)
+
+    def hold(self) -> bool:
+        """Put off the start until `release`. False if there will never be one."""
+        if self._state == "dormant":
+            self._state, self._inbox.capacity = "held", QUEUE_SIZE
+        return self._state == "held"
+
+    def release(self, identity: Identity) -> None:
+        if self._state == "held":
+            self.settings = replace(self.settings, identity=identity)
+            self._state = "dormant"
+            self.start()
+
+    def hurry(self) -> None:
+        """Send a frame now, without waiting for it."""
+        if self._source:
+            self._source.hurry()
 
     def no_room(self, queue: Literal["events", "calls"], row: Row) -> None:
         """The slow path of publishing: a queue is full, or has no capacity because nothing runs."""
@@ -100,6 +126,7 @@ class Lifecycle:
         if self._state != "inert":
             self._state = "closed"
         if self._source is None:
+            self._inbox.capacity = 0
             return True
         self._source.end(reason, _seconds(self.settings.exit_timeout_seconds if timeout is None else timeout))
         _process.forget(self._source)
@@ -131,6 +158,8 @@ class Lifecycle:
         inbox.events.clear()
         inbox.calls.clear()
         inbox.phases.clear()
+        inbox.failed = False
+        inbox.unreported.clear()
         self._source = None
         self._starting = threading.Lock()
         if self._state == "running":

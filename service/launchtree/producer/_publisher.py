@@ -57,6 +57,12 @@ class Publisher:
         if not is_starting_child():
             self._lifecycle.start()
 
+    @classmethod
+    def _dormant(cls, settings: Settings) -> "Publisher":
+        publisher = cls.__new__(cls)
+        publisher.__setstate__((settings, set(), ()))
+        return publisher
+
     def task(
         self,
         time_ns: int,

@@ -61,7 +61,7 @@ class Source:
     def dropped(self) -> Counter[str]:
         inbox = self._inbox
         counts = Counter(queue_full=inbox.events_refused + inbox.calls_refused, invalid_event=inbox.invalid)
-        return counts + Counter(dict(self._dropped)) + self._courier.lost
+        return counts + Counter(dict(self._dropped)) + Counter(dict(inbox.unreported)) + self._courier.lost
 
     def flush(self, timeout_seconds: float) -> bool:
         deadline = time.monotonic() + timeout_seconds
@@ -74,13 +74,17 @@ class Source:
         drained = framed.wait(timeout_seconds) and self._courier.drain(deadline - time.monotonic())
         return drained and self._courier.lost.total() == lost
 
+    def hurry(self) -> None:
+        self._heartbeat_at = 0.0
+        self._wake.set()
+
     def end(self, reason: str, timeout_seconds: float) -> None:
         """Begin to close. The backlog gets part of the time only: without its last frame a rank looks dead."""
         if not self._ended:
             self._inbox.capacity = 0
             now = time.monotonic()
             self._backlog_until, self._end_by = now + 0.6 * timeout_seconds, now + timeout_seconds
-            self._ended = reason
+            self._ended = "error" if self._inbox.failed else reason
             self._wake.set()
 
     def wait(self) -> bool:

@@ -1,8 +1,8 @@
 """The one module that uses PyTorch's private interfaces. It imports PyTorch, so import it only when that is needed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from functools import lru_cache, wraps
 from typing import Any
 
 import torch
@@ -69,3 +69,93 @@ def _tensors(value: Any) -> Iterator[Any]:
             yield from _tensors(item)
     else:
         yield value if isinstance(value, torch.Tensor) else None
+
+
+_libraries: list[Any] = []
+"""A library's kernels last as long as it does."""
+
+
+def collective_arguments(name: str) -> list[str]:
+    """The names of a c10d operator's arguments."""
+    return [argument.name for argument in getattr(torch.ops.c10d, name).default._schema.arguments]
+
+
+def around_collectives(names: Iterable[str], make_kernel: Callable[[str, Any, Any], Any]) -> None:
+    """Put a kernel in front of c10d operators, which every call on a process group goes through, from C++ too.
+
+    `make_kernel(name, proceed, below)` returns `kernel(keys, *args)`, which must call `proceed(keys & below, *args)`.
+    BackendSelect is the one dispatch key that every call has, whatever its device or mode, and c10d leaves it free.
+    """
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    library = torch.library.Library("c10d", "IMPL")
+    try:
+        for name in names:
+            if torch._C._dispatch_has_kernel_for_dispatch_key(f"c10d::{name}", "BackendSelect"):
+                raise RuntimeError(f"c10d::{name} is hooked already")
+            kernel = make_kernel(name, getattr(torch.ops.c10d, name).default._handle.redispatch_boxed, below)
+            library.impl(name, never_compiled(kernel), "BackendSelect", with_keyset=True)
+    except Exception:
+        library._destroy()
+        raise
+    _libraries.append(library)
+
+
+def never_compiled(function: Any) -> Any:
+    """Keep torch.compile out of a function that runs between its graphs, and out of all that the function calls."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def unboxers() -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """What turns a kernel's process group and its work into Python's. A back end may give None for the work."""
+    return torch.distributed.ProcessGroup.unbox, torch.distributed.Work.unbox
+
+
+def on_default_group(callback: Callable[[Any], None]) -> None:
+    """Call back with each new default group, however the script has imported `init_process_group`."""
+    c10d = torch.distributed.distributed_c10d
+    update = c10d._update_default_pg
+
+    @wraps(update)
+    def update_and_tell(group: Any, *args: Any, **kwargs: Any) -> Any:
+        result = update(group, *args, **kwargs)
+        if group is not None:
+            callback(group)
+        return result
+
+    c10d._update_default_pg = update_and_tell
+
+
+def store_of(group: Any) -> Any:
+    return torch.distributed.distributed_c10d._get_process_group_store(group)
+
+
+def around_fetches(fetching: Callable[[], AbstractContextManager[None]]) -> None:
+    """Enter a context for each batch that any DataLoader is asked for."""
+    iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+    fetch = iterator.__next__
+
+    @wraps(fetch)
+    def timed_fetch(self: Any) -> Any:
+        with fetching():
+            return fetch(self)
+
+    iterator.__next__ = never_compiled(timed_fetch)
+
+
+def source_of(work: Any) -> int:
+    """Which rank of its group a finished receive from any source was sent by."""
+    return int(work._source_rank())
+
+
+def time_on_device(group: Any) -> None:
+    """Have the back end put timed events around the group's later kernels, if it can."""
+    with suppress(Exception):
+        group._enable_collectives_timing()
+
+
+def device_duration_ns(work: Any) -> int:
+    """How long a completed work's kernel ran. Raises if the back end has not timed it."""
+    return int(work._get_duration() * 1e6)
