@@ -149,3 +149,11 @@ def test_a_finished_jobs_series_expire():
     assert list(engine.tallies.jobs) == ["job"]
     engine.tick(902 * SECOND)
     assert not engine.tallies.jobs
+
+
+def test_an_ended_source_is_forgotten_after_an_hour_of_others_heartbeats():
+    engine = consume(frame(0, ended="exit"))
+    for seq, seconds in enumerate((3599, 3601)):
+        assert engine.stage1.ended
+        engine.consume(frame(seq, rank=1), {}, seconds * SECOND)
+    assert not engine.stage1.ended

@@ -71,6 +71,8 @@ class Stage1:
         source.consume(frame)
         if frame.ended is not None:
             self._close(identity, arrived_ns)
+        elif self.ended:
+            self._forget_ended(arrived_ns)
         self._summarise(source, frame, arrived_ns, missing)
 
     def take_summaries(self) -> dict[str, list[Summary]]:
@@ -145,9 +147,13 @@ class Stage1:
         source.count_into(self._tallies.job(job))
         source.close()
         self.ended[identity], source.memory.heard_ns = source.memory, now_ns
-        while len(self.ended) > MAX_SOURCES or next(iter(self.ended.values())).heard_ns < now_ns - SOURCE_MEMORY_NS:
-            del self.ended[next(iter(self.ended))]
+        self._forget_ended(now_ns)
         return source
+
+    def _forget_ended(self, now_ns: int) -> None:
+        ended = self.ended
+        while ended and (len(ended) > MAX_SOURCES or next(iter(ended.values())).heard_ns < now_ns - SOURCE_MEMORY_NS):
+            del ended[next(iter(ended))]
 
 
 def _count_reported_drops(source: Source, frame: Frame) -> bool:
