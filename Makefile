@@ -29,6 +29,21 @@ format: $(INSTALLED)
 evaluate: $(INSTALLED)
 	$(BIN)/python -m tests.evaluation $(ARGS)
 
+.PHONY: chaos
+chaos: kafka
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+.PHONY: fuzz soak
+fuzz: $(INSTALLED)
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.soak $(ARGS)
+
+.PHONY: benchmark
+benchmark: kafka
+	@$(BIN)/python -m tests.benchmarks $(ARGS)
+
 docs: $(INSTALLED)
 	$(BIN)/python -m tests.docs.generated
 
@@ -39,6 +54,8 @@ lock: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock $(ARGS)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--constraint requirements.lock pyproject.toml -o deploy/requirements.lock
 
 kafka: $(INSTALLED)
 	$(BIN)/python -m tests.components.kafka fetch
