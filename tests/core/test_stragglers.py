@@ -187,3 +187,19 @@ def test_a_slow_rank_0_is_found_where_the_others_wait_in_its_broadcast():
 def test_a_recording_too_short_to_accuse_gets_a_note():
     analysis = report(blocking_job(lambda step, rank: 50 * MS * (rank == 1), steps=3))
     assert (analysis.findings, "rank 1 was late in every step" in analysis.notes[0]) == ([], True)
+
+
+@pytest.mark.parametrize(("second", "expected"), [((20, 60), 60), ((50, 90), 80), ((45, 50), 45)])
+@pytest.mark.parametrize("order", [1, -1], ids=["in order", "the later one matched first"])
+def test_waiting_in_two_groups_is_the_union_of_the_waits(second, expected, order):
+    frames = []
+    for rank in range(2):
+        events = []
+        for task, (begin, until) in list(enumerate([(0, 40), second]))[::order]:
+            info = {"op": "all_reduce", "group": f"g{task}", "group_size": 2, "seq": 0}
+            events += [
+                *collective(0, task, thread=task, info=info),
+                ran(task, (10 + (until if rank else begin)) * MS, (40 + until) * MS),
+            ]
+        frames.append(frame(0, events, rank=rank))
+    assert [rank.wait_ns for rank in report(frames).ranks] == [expected * MS, 0]

@@ -49,6 +49,8 @@ class Member(Struct, gc=False):
     held_in: str | None = None
     first_line: int = 0
     last_line: int = 0
+    waited_from_at: int = 0
+    """With `waited_at`, its latest stretch of waiting."""
 
     @property
     def uncovered(self) -> bool:

@@ -117,11 +117,12 @@ def _add_waiting(job: Job, calls: dict[int, Call], transfer_ns: int, context: Co
     for rank, call in calls.items():
         wait_ns = call.duration_ns - transfer_ns
         member, until_at = members[rank], call.begin_ns + wait_ns
-        if call.begin_ns < member.waited_at <= until_at:
-            wait_ns = until_at - member.waited_at
-        elif call.begin_ns < member.waited_at < until_at + call.duration_ns:
-            continue
-        member.waited_at = until_at
+        if call.begin_ns >= member.waited_at:
+            member.waited_from_at, member.waited_at = call.begin_ns, until_at
+        elif until_at > member.waited_from_at:
+            wait_ns -= min(until_at, member.waited_at) - max(call.begin_ns, member.waited_from_at)
+            member.waited_from_at = min(call.begin_ns, member.waited_from_at)
+            member.waited_at = max(until_at, member.waited_at)
         waited[rank] = waited.get(rank, 0) + wait_ns
         if wait_ns <= into_ns:
             column[slots[rank]] += wait_ns
