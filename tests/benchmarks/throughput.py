@@ -1,0 +1,78 @@
+"""Events per CPU second of launchtree and its peers, which take turns on the same frames."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
+from statistics import median
+
+from tests.benchmarks.contestants import Plain, Service, kafka_streams, quix_streams
+from tests.benchmarks.results import table
+from tests.benchmarks.workloads import real_traces, simulated
+from tests.benchmarks.yardstick import yardstick
+
+CONTESTANTS = {
+    "deployed": ("launchtree as deployed", Service),
+    "embedded": ("launchtree, embedded", partial(Service, embedded=True)),
+    "stage1": ("stage 1 alone", partial(Service, only="events")),
+    "quix": ("Quix Streams", quix_streams),
+    "streams": ("Kafka Streams", kafka_streams),
+    "plain": ("the plain design", Plain),
+}
+_JVM_WARM_UPS = 6
+_PLAIN_SHARE = 7
+"""The plain design gets every seventh source, or it would take most of the run."""
+
+
+def job_of_1024(run):
+    return simulated(run.ranks(1024), max(8, run.scaled(8)), trees=True)
+
+
+def measure(run):
+    workloads = {
+        f"simulator, {run.ranks(1024):,} ranks": job_of_1024(run),
+        "real traces": real_traces(run.scaled(1_000_000)),
+    }
+    with ExitStack() as stack:
+        chosen = [key for key in CONTESTANTS if key not in run.without]
+        contestants = {key: stack.enter_context(CONTESTANTS[key][1](run.kafka)) for key in chosen}
+        for name, workload in workloads.items():
+            rates = _contest(run, name, workload, contestants)
+            run.deployed_rate = run.deployed_rate or rates.get("deployed")
+
+
+def _contest(run, name, workload, contestants):
+    part = workload.every(_PLAIN_SHARE)
+    for key, contestant in contestants.items():
+        for warm_up in [workload] * _JVM_WARM_UPS if key == "streams" else [part]:
+            contestant.turn(warm_up)
+    turns, yardsticks = defaultdict(list), []
+    for _ in range(run.rounds):
+        yardsticks.append(yardstick())
+        for key, contestant in contestants.items():
+            turns[key].append(contestant.turn(part if key == "plain" else workload))
+
+    rates, unit = {key: median(turn.rate for turn in taken) for key, taken in turns.items()}, median(yardsticks)
+    rows = [
+        (
+            CONTESTANTS[key][0],
+            f"{rates[key]:,.0f}",
+            ", ".join(f"{turn.rate / 1e3:,.0f}" for turn in taken),
+            f"{rates[key] / unit:.3f}",
+            f"{taken[0].events:,}",
+            f"{taken[0].trees:,}",
+        )
+        for key, taken in turns.items()
+    ]
+    rows.append(("the yardstick", f"{unit:,.0f}", ", ".join(f"{y / 1e3:,.0f}" for y in yardsticks), 1, "", ""))
+    header = ["Contestant", "Events per CPU second", "Each turn, in thousands", "Of the yardstick", "Events", "Trees"]
+    table(f"Throughput: {name}; {workload.events / len(workload.records):.0f} events per frame", header, rows)
+
+    for key in ("deployed", "embedded"):
+        if key in rates:
+            share = rates[key] / unit
+            run.target(f"{CONTESTANTS[key][0]} ({name})", f"{share:.3f} of the yardstick", "≥ 0.08", share >= 0.08)
+    for key, least in (("quix", 1.5), ("plain", 5), ("streams", None)):
+        if key in rates and "stage1" in rates:
+            ratio, what = rates["stage1"] / rates[key], f"stage 1 alone over {CONTESTANTS[key][0]} ({name})"
+            run.target(what, f"{ratio:.2f}", f"≥ {least}" if least else "", least and ratio >= least)
+    return rates
