@@ -1,0 +1,317 @@
+# Cases for `promtool test rules`. A value is one minute.
+rule_files: [../../deploy/chart/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a finding stays one alert through a rebalance with a gap and one with an overlap, and then resolves
+    interval: 1m
+    input_series:
+      - series: launchtree_finding_info{training_job="llm",kind="straggler",severity="warning",id="f1",ranks="3",nodes="n0",cause="input",instance="a"}
+        values: 1 1 stale
+      - series: launchtree_finding_info{training_job="llm",kind="straggler",severity="warning",id="f1",ranks="3",nodes="n0",cause="input",instance="b"}
+        values: _ _ _ 1 1 1 stale
+      - series: launchtree_finding_info{training_job="llm",kind="straggler",severity="warning",id="f1",ranks="3",nodes="n0",cause="input",instance="c"}
+        values: _ _ _ _ _ 1 1 stale
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: LaunchtreeStraggler
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: straggler, severity: warning, id: f1, ranks: "3", nodes: n0, cause: input}
+            exp_annotations:
+              summary: "llm is slowed by rank 3 on n0 (cause: input)"
+              runbook_url: docs/runbook.md#launchtreestraggler
+      - eval_time: 5m
+        alertname: LaunchtreeStraggler
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: straggler, severity: warning, id: f1, ranks: "3", nodes: n0, cause: input}
+            exp_annotations:
+              summary: "llm is slowed by rank 3 on n0 (cause: input)"
+              runbook_url: docs/runbook.md#launchtreestraggler
+      - {eval_time: 9m, alertname: LaunchtreeStraggler, exp_alerts: []}
+      - {eval_time: 5m, alertname: LaunchtreeHang, exp_alerts: []}
+
+  - name: a hang pages only once it is critical, and is then no longer a warning
+    interval: 1m
+    input_series:
+      - series: launchtree_finding_info{training_job="llm",kind="hang",severity="warning",id="f1",ranks="2",nodes="n0",cause="not_entered",instance="a"}
+        values: 1x4 stale
+      - series: launchtree_finding_info{training_job="llm",kind="hang",severity="critical",id="f1",ranks="2",nodes="n0",cause="not_entered",instance="a"}
+        values: _x5 1x3
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: LaunchtreeHang
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: hang, severity: warning, id: f1, ranks: "2", nodes: n0, cause: not_entered}
+            exp_annotations:
+              summary: "llm is stuck because of rank 2 on n0 (cause: not_entered)"
+              runbook_url: docs/runbook.md#launchtreehang
+      - eval_time: 5m
+        alertname: LaunchtreeHang
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: hang, severity: critical, id: f1, ranks: "2", nodes: n0, cause: not_entered}
+            exp_annotations:
+              summary: "llm is stuck because of rank 2 on n0 (cause: not_entered)"
+              runbook_url: docs/runbook.md#launchtreehang
+
+  - name: a hang without a culprit names none
+    interval: 1m
+    input_series:
+      - series: launchtree_finding_info{training_job="llm",kind="hang",severity="warning",id="f1",cause="in_transfer",instance="a"}
+        values: 1
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: LaunchtreeHang
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: hang, severity: warning, id: f1, cause: in_transfer}
+            exp_annotations:
+              summary: "llm is stuck (cause: in_transfer)"
+              runbook_url: docs/runbook.md#launchtreehang
+
+  - name: the other kinds of finding
+    interval: 1m
+    input_series:
+      - series: launchtree_finding_info{training_job="llm",kind="mismatch",severity="critical",id="f1",ranks="5",nodes="n1",cause="dtype",instance="a"}
+        values: 1
+      - series: launchtree_finding_info{training_job="llm",kind="slow_network",severity="warning",id="f2",instance="a"}
+        values: 1
+      - series: launchtree_finding_info{training_job="llm",kind="tensor_changed",severity="warning",id="f3",ranks="1",cause="non_finite",instance="a"}
+        values: 1
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: LaunchtreeMismatch
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: mismatch, severity: critical, id: f1, ranks: "5", nodes: n1, cause: dtype}
+            exp_annotations:
+              summary: "llm disagrees on a collective's dtype: see rank 5 on n1"
+              runbook_url: docs/runbook.md#launchtreemismatch
+      - eval_time: 0m
+        alertname: LaunchtreeSlowNetwork
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: slow_network, severity: warning, id: f2}
+            exp_annotations:
+              summary: "llm has a group whose transfers are slower than before"
+              runbook_url: docs/runbook.md#launchtreeslownetwork
+      - eval_time: 0m
+        alertname: LaunchtreeTensorChanged
+        exp_alerts:
+          - exp_labels: {training_job: llm, kind: tensor_changed, severity: warning, id: f3, ranks: "1", cause: non_finite}
+            exp_annotations:
+              summary: "llm had a watched tensor change in rank 1 (cause: non_finite)"
+              runbook_url: docs/runbook.md#launchtreetensorchanged
+
+  - name: uncovered ranks have not vanished
+    interval: 1m
+    input_series:
+      - series: launchtree_ranks_expected{training_job="llm",instance="a"}
+        values: 8x9
+      - series: launchtree_ranks_reporting{training_job="llm",instance="a"}
+        values: 6x9
+      - series: launchtree_ranks_uncovered{training_job="llm",instance="a"}
+        values: 2x9
+    alert_rule_test:
+      - {eval_time: 4m, alertname: LaunchtreeRanksUncovered, exp_alerts: []}
+      - eval_time: 6m
+        alertname: LaunchtreeRanksUncovered
+        exp_alerts:
+          - exp_labels: {severity: warning, training_job: llm}
+            exp_annotations:
+              summary: "llm could not be hooked on 2 of its ranks"
+              runbook_url: docs/runbook.md#launchtreeranksuncovered
+      - {eval_time: 9m, alertname: LaunchtreeRanksVanished, exp_alerts: []}
+
+  - name: a rebalance does not restart the wait for vanished ranks
+    interval: 1m
+    input_series:
+      - series: launchtree_ranks_expected{training_job="llm",instance="a"}
+        values: 8x2 stale
+      - series: launchtree_ranks_reporting{training_job="llm",instance="a"}
+        values: 5x2 stale
+      - series: launchtree_ranks_uncovered{training_job="llm",instance="a"}
+        values: 0x2 stale
+      - series: launchtree_ranks_expected{training_job="llm",instance="b"}
+        values: _x4 8x5
+      - series: launchtree_ranks_reporting{training_job="llm",instance="b"}
+        values: _x4 5x5
+      - series: launchtree_ranks_uncovered{training_job="llm",instance="b"}
+        values: _x4 0x5
+    alert_rule_test:
+      - {eval_time: 4m, alertname: LaunchtreeRanksVanished, exp_alerts: []}
+      - eval_time: 6m
+        alertname: LaunchtreeRanksVanished
+        exp_alerts:
+          - exp_labels: {severity: warning, training_job: llm}
+            exp_annotations:
+              summary: "llm sends nothing from 3 of its ranks"
+              runbook_url: docs/runbook.md#launchtreeranksvanished
+      - {eval_time: 6m, alertname: LaunchtreeRanksUncovered, exp_alerts: []}
+
+  - name: only a real share of lost frames alerts
+    interval: 1m
+    input_series:
+      - series: launchtree_frames_total{training_job="llm",instance="a"}
+        values: 0+900x20
+      - series: launchtree_lost_frames_total{training_job="llm",instance="a"}
+        values: 0+100x20
+      - series: launchtree_frames_total{training_job="fine",instance="a"}
+        values: 0+900x20
+      - series: launchtree_lost_frames_total{training_job="fine",instance="a"}
+        values: 0+1x20
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: LaunchtreeFramesLost
+        exp_alerts:
+          - exp_labels: {severity: warning, training_job: llm}
+            exp_annotations:
+              summary: "llm loses 10% of its frames"
+              runbook_url: docs/runbook.md#launchtreeframeslost
+
+  - name: one replica goes down, and then the other
+    interval: 1m
+    input_series:
+      - series: up{job="launchtree",instance="a"}
+        values: 1 0x20
+      - series: up{job="launchtree",instance="b"}
+        values: 1x9 0x10
+    alert_rule_test:
+      - {eval_time: 3m, alertname: LaunchtreeReplicaDown, exp_alerts: []}
+      - {eval_time: 8m, alertname: LaunchtreeDown, exp_alerts: []}
+      - eval_time: 8m
+        alertname: LaunchtreeReplicaDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: launchtree, instance: a}
+            exp_annotations:
+              summary: "The replica a does not answer"
+              runbook_url: docs/runbook.md#launchtreereplicadown
+      - {eval_time: 13m, alertname: LaunchtreeReplicaDown, exp_alerts: []}
+      - eval_time: 13m
+        alertname: LaunchtreeDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "No replica of launchtree answers, so no job is watched"
+              runbook_url: docs/runbook.md#launchtreedown
+
+  - name: a service that is no longer a target is down too
+    interval: 1m
+    input_series:
+      - series: up{job="launchtree",instance="a"}
+        values: 1 1 stale
+    alert_rule_test:
+      - {eval_time: 3m, alertname: LaunchtreeDown, exp_alerts: []}
+      - eval_time: 5m
+        alertname: LaunchtreeDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "No replica of launchtree answers, so no job is watched"
+              runbook_url: docs/runbook.md#launchtreedown
+
+  - name: a partition that moves is still consumed, until nobody owns it
+    interval: 1m
+    input_series:
+      - series: launchtree_checkpoints_total{topic="lt.events",instance="a"}
+        values: 5x20
+      - series: launchtree_consumer_lag_records{topic="lt.events",partition="0",instance="a"}
+        values: 0 0 stale
+      - series: launchtree_consumer_lag_records{topic="lt.events",partition="0",instance="b"}
+        values: _x3 0x7 stale
+    alert_rule_test:
+      - {eval_time: 10m, alertname: LaunchtreeNotConsuming, exp_alerts: []}
+      - {eval_time: 10m, alertname: LaunchtreeLagging, exp_alerts: []}
+      - eval_time: 17m
+        alertname: LaunchtreeNotConsuming
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: lt.events}
+            exp_annotations:
+              summary: "No replica consumes lt.events, so no job is watched"
+              runbook_url: docs/runbook.md#launchtreenotconsuming
+
+  - name: lag that lasts alerts, also across a rebalance
+    interval: 1m
+    input_series:
+      - series: launchtree_consumer_lag_records{topic="lt.events",partition="0",instance="a"}
+        values: 5000x4 stale
+      - series: launchtree_consumer_lag_records{topic="lt.events",partition="0",instance="b"}
+        values: _x6 5000x6 0x5
+    alert_rule_test:
+      - {eval_time: 9m, alertname: LaunchtreeLagging, exp_alerts: []}
+      - eval_time: 11m
+        alertname: LaunchtreeLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: lt.events}
+            exp_annotations:
+              summary: "A partition of lt.events is 5k records behind, so findings come late"
+              runbook_url: docs/runbook.md#launchtreelagging
+      - {eval_time: 16m, alertname: LaunchtreeLagging, exp_alerts: []}
+
+  - name: a busy replica must checkpoint, and an idle one need not
+    interval: 1m
+    input_series:
+      - series: launchtree_consumer_lag_records{topic="lt.events",partition="0",instance="busy"}
+        values: 0x20
+      - series: launchtree_frames_total{training_job="llm",instance="busy"}
+        values: 0+100x20
+      - series: launchtree_consumer_lag_records{topic="lt.events",partition="0",instance="idle"}
+        values: 0x20
+      - series: launchtree_frames_total{training_job="llm",instance="idle"}
+        values: 7x20
+      - series: launchtree_consumer_lag_records{topic="lt.events",partition="0",instance="fine"}
+        values: 0x20
+      - series: launchtree_frames_total{training_job="llm",instance="fine"}
+        values: 0+100x20
+      - series: launchtree_checkpoints_total{topic="lt.events",instance="fine"}
+        values: 0+6x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: LaunchtreeCheckpointsMissing, exp_alerts: []}
+      - eval_time: 15m
+        alertname: LaunchtreeCheckpointsMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: lt.events, instance: busy}
+            exp_annotations:
+              summary: "busy consumes lt.events but commits no checkpoint"
+              runbook_url: docs/runbook.md#launchtreecheckpointsmissing
+
+  - name: a rejected record alerts for a while, also the first of its reason, and a job's own drops do not
+    interval: 1m
+    input_series:
+      - series: launchtree_dropped_total{reason="bad_frame",instance="a"}
+        values: 0x30
+      - series: launchtree_dropped_total{reason="frame_too_large",instance="a"}
+        values: _x5 1x25
+      - series: launchtree_dropped_total{reason="unclaimed_task",training_job="llm",instance="a"}
+        values: 0+5x30
+    alert_rule_test:
+      - {eval_time: 4m, alertname: LaunchtreeRecordsRejected, exp_alerts: []}
+      - eval_time: 6m
+        alertname: LaunchtreeRecordsRejected
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: frame_too_large}
+            exp_annotations:
+              summary: "Records were rejected as frame_too_large"
+              runbook_url: docs/runbook.md#launchtreerecordsrejected
+      - {eval_time: 25m, alertname: LaunchtreeRecordsRejected, exp_alerts: []}
+
+  - name: a checkpoint that failed before the first scrape, and a later internal error
+    interval: 1m
+    input_series:
+      - series: launchtree_dropped_total{reason="unreadable_checkpoint",instance="a"}
+        values: 1x30
+      - series: launchtree_dropped_total{reason="internal_error",instance="a"}
+        values: 0x19 1x10
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: LaunchtreeCheckpointUnreadable
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: unreadable_checkpoint}
+            exp_annotations:
+              summary: "Part of a checkpoint could not be read, and its state is lost"
+              runbook_url: docs/runbook.md#launchtreecheckpointunreadable
+      - {eval_time: 1m, alertname: LaunchtreeInternalErrors, exp_alerts: []}
+      - {eval_time: 1m, alertname: LaunchtreeRecordsRejected, exp_alerts: []}
+      - {eval_time: 22m, alertname: LaunchtreeCheckpointUnreadable, exp_alerts: []}
+      - eval_time: 22m
+        alertname: LaunchtreeInternalErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: internal_error}
+            exp_annotations:
+              summary: "A fault in launchtree made it skip records"
+              runbook_url: docs/runbook.md#launchtreeinternalerrors

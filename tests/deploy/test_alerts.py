@@ -1,0 +1,30 @@
+import re
+
+from launchtree.metrics._catalogue import CATALOGUE
+from launchtree.metrics._snapshot import _KINDS
+from tests.deploy.image import ROOT, run
+
+CASES = ROOT / "tests/deploy/alert-cases.yml"
+RULES = (ROOT / "deploy/chart/alerts.yml").read_text()
+ALERTS = re.findall(r"alert: (\w+)", RULES)
+
+
+def test_the_rules_do_what_their_cases_say(promtool):
+    assert "SUCCESS" in run(promtool, "test", "rules", CASES)
+
+
+def test_every_alert_fires_in_some_case():
+    assert set(re.findall(r"alertname: (\w+)\n +exp_alerts:\n", CASES.read_text())) == set(ALERTS)
+
+
+def test_every_kind_of_finding_has_an_alert():
+    assert set(re.findall(r'open_findings{kind="(\w+)"}', RULES)) == set(_KINDS)
+
+
+def test_the_rules_use_metrics_that_exist():
+    assert set(re.findall(r"\blaunchtree_\w+", RULES)) <= {metric.name for metric in CATALOGUE}
+
+
+def test_every_alert_links_to_its_own_entry_in_the_runbook():
+    assert re.findall(r"runbook_url: docs/runbook\.md#(\S+)", RULES) == [name.lower() for name in ALERTS]
+    assert re.findall(r"^### (.+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE) == ALERTS
