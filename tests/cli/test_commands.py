@@ -70,7 +70,7 @@ def test_a_port_in_use_gives_one_line():
 
 def test_the_demo_says_where_to_look_and_keeps_serving():
     with Service(command="demo") as demo:
-        wait_until(lambda: f"{demo.url}/metrics" in demo.log)
+        wait_until(lambda: f"Open {demo.url}" in demo.log)
         assert demo.total("launchtree_trees_total", training_job="demo") == 64
         (finding,) = json.loads(demo.request("/v1/findings")[1])
         assert (finding["kind"], finding["ranks"], finding["cause"]) == ("straggler", [2], "input")
