@@ -14,7 +14,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 def metrics():
     yield "| Metric | Type | Labels | Meaning |\n|---|---|---|---|"
     for metric in CATALOGUE:
-        yield f"| `{metric.name}` | {metric.type} | {', '.join(f'`{label}`' for label in metric.labels)} | {metric.help} |"
+        labels = ", ".join(f"`{label}`" for label in metric.labels)
+        yield f"| `{metric.name}` | {metric.type} | {labels} | {metric.help} |"
 
 
 def settings():

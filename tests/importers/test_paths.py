@@ -238,3 +238,7 @@ def test_each_replay_has_attempts_and_sources_of_its_own(tmp_path):
     frames = [frame for attempt in ("", "x", "y") for frame in read(tmp_path, attempt=attempt)[0]]
     assert len({frame.attempt for frame in frames}) == len({frame.source for frame in frames}) == 9
     assert max(len(frame.source) for frame in frames) == 1024
+
+
+def test_a_timeline_with_nothing_of_ours_is_no_further_rank(shared_data):
+    assert {frame.rank for frame in read_paths([shared_data / "ascend/raw/graph"])} == {0}

@@ -70,7 +70,10 @@ class _JobReader:
                 continue
             try:
                 if candidate.format:
-                    yield from self._cut(candidate.format.read(candidate.path), candidate)
+                    trace = candidate.format.read(candidate.path)
+                    if not (trace.events or trace.dropped or candidate.named) and candidate.rank is None:
+                        raise ForeignFileError("it holds nothing of ours, and is of no rank")
+                    yield from self._cut(trace, candidate)
                 else:
                     done = True
                     yield from self._pass_on(candidate.path)
