@@ -23,7 +23,7 @@ from launchtree.wire._summaries import Forwarded
 from tests.core.making import SECOND, collective, frame, ran
 from tests.running import RECORDED
 
-GOLDEN = Path(__file__).parents[1] / "data" / "checkpoint-1.json.gz"
+DATA = Path(__file__).parents[1] / "data"
 
 
 class Stages:
@@ -102,9 +102,10 @@ def test_a_state_larger_than_a_record_is_split_and_a_missing_part_costs_its_piec
     ]
 
 
-def test_the_golden_checkpoint_opens_whole():
-    """Never regenerate this file: it is what users have on their topics. A new format gets a file of its own."""
-    golden = json.loads(gzip.decompress(GOLDEN.read_bytes()))
+@pytest.mark.parametrize("name", ["checkpoint-1", "checkpoint-1-shelves"])
+def test_the_golden_checkpoint_opens_whole(name):
+    """Never regenerate these files: they are what users have on their topics. A new field gets a file of its own."""
+    golden = json.loads(gzip.decompress((DATA / f"{name}.json.gz").read_bytes()))
     stages = Stages([{key: bytes.fromhex(value) for key, value in records.items()} for records in golden["records"]])
     assert dict(stages.stages[0].cache_sizes()) == golden["cache_sizes"]
     assert (

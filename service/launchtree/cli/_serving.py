@@ -1,6 +1,7 @@
 """Runs an engine behind the HTTP routes until SIGTERM or SIGINT."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from launchtree.broker._secrets import SettingError, http_token
 from launchtree.web._routes import Engine, application
 
 _log = logging.getLogger(__name__)
+_YOUNG_OBJECTS = 20_000
 _STOP_SECONDS = 5
 """With the time that clients get to close, this stays within Docker's ten seconds."""
 
@@ -24,6 +26,9 @@ def run_service(engine: Engine, listen: tuple[str, int], listening: Callable[[st
     except SettingError as error:
         raise click.ClickException(str(error)) from None
     logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
+    # The caches are many lists that live long and form no cycles. By default the collector would keep walking them.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     asyncio.run(_serve(engine, listen, token, listening))
 
 

@@ -1,20 +1,21 @@
-"""What a finished run of a tree amounts to: its device span, its figures and its published form."""
+"""What finished runs of trees amount to: their device spans, their figures and their published form.
 
-from launchtree.core._records import OpenTree
+They are taken many at a time, one pass for each purpose, which is much quicker than every purpose for each tree.
+"""
+
+from launchtree.core._records import Finished, OpenTree
 from launchtree.core._tallies import JobTally
 from launchtree.wire._events import Execution, OpInfo
 from launchtree.wire._frames import Frame
 from launchtree.wire._trees import Tree, TreeCommunication, TreeTask
 
-Span = tuple[int, int]
 _UNDESCRIBED = OpInfo(0, 0, None)
 
 
-def device_span(tree: OpenTree, run: int, executions: list[Execution | None]) -> Span | None:
+def device_span(tree: OpenTree, run: int, executions: list[Execution | None]) -> Execution | None:
     """From the earliest begin to the latest end of the master tasks; None unless every task has run."""
     if len(executions) == 1:
-        only = executions[0]
-        return None if only is None else (only.begin_ns, only.end_ns)
+        return executions[0]
     masters, slaves = [], []
     for queued, execution in zip(tree.tasks, executions, strict=True):
         if run > 1 and queued.task.aging:
@@ -26,69 +27,83 @@ def device_span(tree: OpenTree, run: int, executions: list[Execution | None]) ->
         else:
             slaves.append(execution)
     ran = masters or slaves
-    return min(execution.begin_ns for execution in ran), max(execution.end_ns for execution in ran)
+    return Execution(0, 0, 0, min(execution.begin_ns for execution in ran), max(execution.end_ns for execution in ran))
 
 
-def measure(tree: OpenTree, run: int, span: Span | None, tally: JobTally) -> int | None:
-    """Returns the time from queueing the first task to the device's start, which a replay does not have."""
-    info, launch = tree.info or _UNDESCRIBED, tree.launch
-    collective = tally.by_size.get((info.op, info.bytes)) or tally.collective(info.op, info.bytes)
-    tally.trees += 1
-    collective.count += 1
-    collective.bytes += info.bytes or 0
-    collective.tasks.add(len(tree.tasks))
-    if run == 1 and not launch.synthetic:
-        collective.launch.add(launch.end_ns - launch.begin_ns)
-    if span is None:
-        tally.drop("unfinished_tree")
-        return None
-    collective.device.add(span[1] - span[0])
-    if tree.captured or (launch.synthetic and tree.communications[0].span.synthetic):
-        return None
-    delay_ns = span[0] - tree.tasks[0].task.time_ns
-    collective.queue.add(delay_ns := delay_ns if delay_ns > 0 else 0)
-    return delay_ns
+def measure(runs: list[Finished], tally: JobTally) -> None:
+    """Count them, and note each one's queue delay."""
+    tally.trees += len(runs)
+    for finished in runs:
+        tree, span = finished.tree, finished.span
+        info, launch = tree.info or _UNDESCRIBED, tree.launch
+        collective = tally.by_size.get((info.op, info.bytes)) or tally.collective(info.op, info.bytes)
+        collective.count += 1
+        collective.bytes += info.bytes or 0
+        collective.tasks.add(len(tree.tasks))
+        if finished.run == 1 and not launch.synthetic:
+            collective.launch.add(launch.end_ns - launch.begin_ns)
+        if span is None:
+            tally.drop("unfinished_tree")
+            continue
+        collective.device.add(span.end_ns - span.begin_ns)
+        if not (tree.captured or (launch.synthetic and tree.communications[0].span.synthetic)):
+            delay_ns = span.begin_ns - tree.tasks[0].task.time_ns
+            finished.delay_ns = delay_ns = delay_ns if delay_ns > 0 else 0
+            collective.queue.add(delay_ns)
 
 
-def published(header: Frame, tree: OpenTree, run: int, executions: list[Execution | None], span: Span | None) -> Tree:
-    info, launch = tree.info or _UNDESCRIBED, tree.launch
-    ran = iter(executions)
-    communications = []
-    for claimed in tree.communications:
-        host = claimed.span
-        invented = host.synthetic and launch.synthetic
-        tasks = []
-        for queued in claimed.tasks:
-            task, execution = queued.task, next(ran)
-            begin_ns, end_ns = (execution.begin_ns, execution.end_ns) if execution else (None, None)
-            time_ns = None if invented else task.time_ns
-            tasks.append(
-                TreeTask(task.device, task.stream, task.task, task.name, task.master, time_ns, begin_ns, end_ns)
+def published(header: Frame, runs: list[Finished]) -> list[Tree]:
+    trees = []
+    for finished in runs:
+        tree, span = finished.tree, finished.span
+        info, launch = tree.info or _UNDESCRIBED, tree.launch
+        communications, at = [], 0
+        for claimed in tree.communications:
+            host, tasks = claimed.span, []
+            for queued in claimed.tasks:
+                task, ran = queued.task, finished.executions[at]
+                at += 1
+                tasks.append(
+                    TreeTask(
+                        task.device,
+                        task.stream,
+                        task.task,
+                        task.name,
+                        task.master,
+                        None if host.synthetic and launch.synthetic else task.time_ns,
+                        None if ran is None else ran.begin_ns,
+                        None if ran is None else ran.end_ns,
+                    )
+                )
+            if host.synthetic:
+                communications.append(TreeCommunication(host.name, None, None, tasks))
+            else:
+                communications.append(TreeCommunication(host.name, host.begin_ns, host.end_ns, tasks))
+        launch_id = (launch.thread << 32) + tree.number
+        trees.append(
+            Tree(  # by position, which is much quicker than by name
+                f"{header.source}:{launch_id}:{finished.run}",
+                header.job,
+                header.attempt,
+                header.rank,
+                launch.thread,
+                launch_id,
+                finished.run,
+                launch.name,
+                info.op,
+                info.group,
+                info.group_size,
+                info.seq,
+                info.bytes,
+                info.dtype,
+                info.peer,
+                info.algorithm,
+                None if launch.synthetic else launch.begin_ns,
+                None if launch.synthetic else launch.end_ns,
+                None if span is None else span.begin_ns,
+                None if span is None else span.end_ns,
+                communications,
+                tree.operator,
             )
-        begin_ns, end_ns = (None, None) if host.synthetic else (host.begin_ns, host.end_ns)
-        communications.append(TreeCommunication(host.name, begin_ns, end_ns, tasks))
-    launch_id = (launch.thread << 32) + tree.number
-    return Tree(  # by position, which is much quicker than by name
-        f"{header.source}:{launch_id}:{run}",
-        header.job,
-        header.attempt,
-        header.rank,
-        launch.thread,
-        launch_id,
-        run,
-        launch.name,
-        info.op,
-        info.group,
-        info.group_size,
-        info.seq,
-        info.bytes,
-        info.dtype,
-        info.peer,
-        info.algorithm,
-        None if launch.synthetic else launch.begin_ns,
-        None if launch.synthetic else launch.end_ns,
-        span[0] if span else None,
-        span[1] if span else None,
-        communications,
-        tree.operator,
-    )
+        )
+    return trees

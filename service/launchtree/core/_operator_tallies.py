@@ -26,7 +26,9 @@ class Names(dict[str, OperatorTally]):
         self._most = most
 
     def __missing__(self, name: str) -> OperatorTally:
-        return self.setdefault(name if len(self) < self._most else OTHER, OperatorTally())
+        if len(self) < self._most:
+            return self.setdefault(name, OperatorTally())
+        return self.get(OTHER) or self.setdefault(OTHER, OperatorTally())
 
 
 Operators = dict[str, Names]

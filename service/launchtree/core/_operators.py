@@ -11,6 +11,10 @@ from launchtree.wire._events import Operator
 
 
 def claim_tasks(span: Operator, cache: ThreadCache, tally: OperatorTally) -> None:
+    for shelf in cache.shelves:
+        if shelf.nameless_ns >= span.begin_ns:
+            cache.unshelve()
+            break
     for queued in reversed(cache.tasks):
         if queued.task.time_ns < span.begin_ns:
             break

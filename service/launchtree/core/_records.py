@@ -58,6 +58,19 @@ class OpenTree(Struct, gc=False, eq=False):
     """In the last whole replay, the longest time from one task's end to the last task's begin."""
 
 
+class Finished(Struct, gc=False):
+    """One run of a tree, between its last execution and its coming out."""
+
+    tree: OpenTree
+    run: int
+    executions: list[Execution | None]
+    """One for each task."""
+    span: Execution | None
+    """Its time on the device; None unless every task has run."""
+    delay_ns: int | None = None
+    """From queueing the first task to the device's start, which a replay does not have."""
+
+
 class Contest(Struct, gc=False):
     tasks: list[Queued]
     executions: list[tuple[Execution, int]]

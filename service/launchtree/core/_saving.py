@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from launchtree.core._records import Claimed, Contest, Key, Memory, OpenTree, Queued
+from launchtree.core._shelves import Shelf
 from launchtree.core._source import Source
 from launchtree.core._steps import Steps
 from launchtree.core._summarising import Summariser
@@ -54,6 +55,7 @@ class _Thread(Struct, array_like=True, gc=False):
     trees: int
     trimmed_ns: int
     trim_at: int
+    shelves: list[Shelf] = []
 
 
 class _Source(Struct, gc=False, kw_only=True):
@@ -116,7 +118,9 @@ def save_source(source: Source) -> bytes:
 
     def thread(c: ThreadCache) -> _Thread:
         unnamed = [tree(each) for each in c.unnamed]
-        return _Thread(tasks_at(c.tasks), claims(c.communications), c.infos, unnamed, c.trees, c.trimmed_ns, c.trim_at)
+        return _Thread(
+            tasks_at(c.tasks), claims(c.communications), c.infos, unnamed, c.trees, c.trimmed_ns, c.trim_at, c.shelves
+        )
 
     pairing, graphs = source.pairing, source.graphs
     state = _Source(
@@ -161,7 +165,7 @@ def save_source(source: Source) -> bytes:
     return msgspec.msgpack.encode(state)
 
 
-def load_source(data: bytes, tallies: Tallies, output: list[Tree] | None) -> Source:
+def load_source(data: bytes, tallies: Tallies, *, publishes: bool) -> Source:
     """Raises ValueError or LookupError for bytes that are no such state."""
     state = _decode(data)
     tasks = [
@@ -197,7 +201,7 @@ def load_source(data: bytes, tallies: Tallies, output: list[Tree] | None) -> Sou
     for queued, saved in zip(tasks, state.tasks, strict=True):
         queued.tree = None if saved.tree is None else trees[saved.tree]
 
-    source = Source(state.header, state.memory, tallies.job(state.header.job), output)
+    source = Source(state.header, state.memory, tallies.job(state.header.job), publishes=publishes)
     source.age_ns, source.clock_ns = state.age_ns, state.clock_ns
     source.has_operators, source.waiting_trees = state.has_operators, state.waiting_trees
     source.summariser, source.steps, source.tensors = state.summariser, state.steps, state.tensors
@@ -213,6 +217,8 @@ def load_source(data: bytes, tallies: Tallies, output: list[Tree] | None) -> Sou
             thread.trimmed_ns,
             thread.trim_at,
         )
+        cache.shelves = thread.shelves
+        cache.find_latest()
     pairing, graphs = source.pairing, source.graphs
     pairing.queued = {_key(queued.task): queued for queued in tasks_at(state.queued)}
     pairing.early = {_key(entry[0]): entry for entry in state.early}
@@ -227,9 +233,10 @@ def load_source(data: bytes, tallies: Tallies, output: list[Tree] | None) -> Sou
     graphs.tasks = {_key(queued.task): queued for queued in tasks_at(state.captured)}
     graphs.unfinished = {trees[at]: since_ns for at, since_ns in state.unfinished.items()}
     source.unreported = dict.fromkeys(trees[at] for at in state.unreported)
-    source.held = {
-        trees[at]: (msgspec.json.decode(held, type=Tree), since_ns) for at, (held, since_ns) in state.held.items()
-    }
+    if publishes:
+        source.held = {
+            trees[at]: (msgspec.json.decode(held, type=Tree), since_ns) for at, (held, since_ns) in state.held.items()
+        }
     return source
 
 

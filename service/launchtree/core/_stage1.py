@@ -12,6 +12,7 @@ from launchtree.core._saving import load_source, save_source
 from launchtree.core._seen import ABSURD_GAP
 from launchtree.core._source import Source
 from launchtree.core._tallies import Tallies
+from launchtree.core._threads import ThreadCache
 from launchtree.wire._frames import TIMED_OUT, Frame
 from launchtree.wire._limits import VERSION
 from launchtree.wire._summaries import Summary
@@ -20,6 +21,8 @@ from launchtree.wire._trees import Tree
 SourceId = tuple[str, str, str]
 """Job, attempt and source."""
 _ENDED = "ended sources"
+_FEW_SOURCES = 16
+"""So few take little memory, whatever they hold."""
 
 
 class Stage1:
@@ -30,7 +33,8 @@ class Stage1:
         self._of_job: Counter[str] = Counter()
         self._tallies = tallies
         self._summaries: dict[str, list[Summary]] = {}
-        self._trees: list[Tree] | None = [] if trees else None
+        self._trees: list[tuple[str, list[Tree]]] = []
+        self._publishes = trees
 
     def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int) -> None:
         """Take one frame, with what its decoder skipped and the time at which it reached the log."""
@@ -52,7 +56,7 @@ class Stage1:
         if source is None:
             self.ended.pop(identity, None)
             self._of_job[frame.job] += 1
-            source = Source(frame, memory, tally, self._trees)
+            source = Source(frame, memory, tally, publishes=self._publishes)
         else:
             del self.sources[identity]
         self.sources[identity], memory.heard_ns = source, arrived_ns
@@ -69,11 +73,13 @@ class Stage1:
             source.tensors.interrupt()
         source.summariser.note_frame(frame, missing)
         source.consume(frame)
+        if len(self.sources) > _FEW_SOURCES:
+            source.shelve()
         if frame.ended is not None:
             self._close(identity, arrived_ns)
         elif self.ended:
             self._forget_ended(arrived_ns)
-        self._summarise(source, frame, arrived_ns, missing)
+        self._take_output(source, frame, arrived_ns, missing)
 
     def take_summaries(self) -> dict[str, list[Summary]]:
         """By job."""
@@ -81,11 +87,12 @@ class Stage1:
         return summaries
 
     def take_trees(self) -> list[Tree]:
-        if not self._trees:
-            return []
-        trees = self._trees[:]
-        self._trees.clear()
-        return trees
+        return [tree for _, trees in self.take_batches() for tree in trees]
+
+    def take_batches(self) -> list[tuple[str, list[Tree]]]:
+        """The same trees, as each frame's with the name of its source."""
+        batches, self._trees = self._trees, []
+        return batches
 
     def closing_frames(self, heard_before_ns: int) -> list[Frame]:
         """The records that would close the sources that have gone quiet. Only consuming one changes anything."""
@@ -106,9 +113,7 @@ class Stage1:
         sizes = Counter(sources=len(self.sources))
         for source in self.sources.values():
             sizes["threads"] += len(source.threads)
-            sizes["unclaimed"] += sum(
-                len(c.tasks) + len(c.communications) + len(c.infos) for c in source.threads.values()
-            )
+            sizes["unclaimed"] += sum(map(ThreadCache.size, source.threads.values()))
             sizes["unpaired"] += len(source.pairing)
             sizes["waiting_trees"] += source.waiting_trees
             sizes["captured_tasks"] += len(source.graphs.tasks)
@@ -128,16 +133,19 @@ class Stage1:
         if piece == _ENDED:
             self.ended = msgspec.msgpack.decode(data, type=dict[SourceId, Memory])
         else:
-            source = load_source(data, self._tallies, self._trees)
+            source = load_source(data, self._tallies, publishes=self._publishes)
             self.sources[source.header.job, source.header.attempt, source.header.source] = source
             self._of_job[source.header.job] += 1
 
-    def _summarise(self, source: Source, frame: Frame, arrived_ns: int, lost_frames: int) -> None:
+    def _take_output(self, source: Source, frame: Frame, arrived_ns: int, lost_frames: int) -> None:
         self._summaries.setdefault(frame.job, []).append(source.summariser.summary(frame, arrived_ns, lost_frames))
+        if source.trees:
+            self._trees.append((frame.source, source.trees))
+            source.trees = []
 
     def _give_up(self, identity: SourceId, now_ns: int) -> None:
         source = self._close(identity, now_ns)
-        self._summarise(source, replace(source.header, seq=source.memory.seen.last, ended=TIMED_OUT), now_ns, 0)
+        self._take_output(source, replace(source.header, seq=source.memory.seen.last, ended=TIMED_OUT), now_ns, 0)
 
     def _close(self, identity: SourceId, now_ns: int) -> Source:
         source, job = self.sources.pop(identity), identity[0]

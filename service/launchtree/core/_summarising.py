@@ -1,14 +1,12 @@
 """One source's side of the comparison of ranks: its calls, and where its time went between them."""
 
-from bisect import bisect_right
 from operator import attrgetter
 
 from msgspec import Struct, field
 
 from launchtree.core._busy import Busy
-from launchtree.core._finishing import Span
 from launchtree.core._limits import MAX_GROUPS
-from launchtree.core._records import OpenTree
+from launchtree.core._records import Finished, OpenTree
 from launchtree.wire import _tags as tags
 from launchtree.wire._changes import TensorChange
 from launchtree.wire._events import Execution, Membership, StepTag
@@ -81,36 +79,54 @@ class Summariser(Struct, gc=False):
         if call := _call(tree, run):
             self.calls.append(call)
 
-    def note_finished(self, tree: OpenTree, run: int, span: Span, delay_ns: int | None) -> None:
-        begin_ns, end_ns = span
-        if tree.captured:
-            self.note_launch(tree)
-        if self.computed:
-            self._add_compute(end_ns)
-        self.busy.add((Execution(0, 0, 0, begin_ns, end_ns),))
-        call = _call(tree, run)
-        name = call.group if call else None
-        group = self.groups.get(name) or self._group(name)
-        added_ns = end_ns - (begin_ns if begin_ns > group.busy_until_ns else min(end_ns, group.busy_until_ns))
-        group.busy_ns += added_ns
-        group.busy_until_ns = end_ns
-        self.communication_ns += added_ns
-        if call:
-            compute_ns, input_ns, elsewhere_ns = (
-                self.compute.total_ns,
-                self.input_ns,
-                self.communication_ns - group.busy_ns,
-            )
-            if input_ns > MAX_INTEGER or elsewhere_ns > MAX_INTEGER:  # only nonsense times, and they must still encode
-                input_ns = elsewhere_ns = 0
-            call.begin_ns, call.duration_ns = begin_ns, end_ns - begin_ns
-            call.totals = Totals(self.busy.total_ns - compute_ns, elsewhere_ns, compute_ns, input_ns, self.disturbances)
-            call.host = _host_side(tree, begin_ns, delay_ns)
-            self.calls.append(call)
+    def note_finished(self, runs: list[Finished]) -> None:
+        computed, busy = self.computed, self.busy
+        computed.sort(key=_END)
+        done = 0
+        for finished in runs:
+            tree, span = finished.tree, finished.span
+            if span is None:
+                self.note_unfinished(tree, finished.run)
+                continue
+            if tree.captured:
+                self.note_launch(tree)
+            begin_ns, end_ns = span.begin_ns, span.end_ns
+            if done < len(computed) and computed[done].end_ns <= end_ns:
+                batch = []
+                while done < len(computed) and computed[done].end_ns <= end_ns:
+                    batch.append(computed[done])
+                    done += 1
+                self.compute.add(batch)
+                batch.append(span)
+                busy.add(batch)
+            else:
+                busy.add((span,))
+            call = _call(tree, finished.run)
+            name = None if call is None else call.group
+            group = self.groups.get(name) or self._group(name)
+            added_ns = end_ns - (begin_ns if begin_ns > group.busy_until_ns else min(end_ns, group.busy_until_ns))
+            group.busy_ns += added_ns
+            group.busy_until_ns = end_ns
+            self.communication_ns += added_ns
+            if call is not None:
+                compute_ns, input_ns = self.compute.total_ns, self.input_ns
+                elsewhere_ns = self.communication_ns - group.busy_ns
+                if input_ns > MAX_INTEGER or elsewhere_ns > MAX_INTEGER:  # nonsense times, which must still encode
+                    input_ns = elsewhere_ns = 0
+                call.begin_ns, call.duration_ns = begin_ns, end_ns - begin_ns
+                call.totals = Totals(busy.total_ns - compute_ns, elsewhere_ns, compute_ns, input_ns, self.disturbances)
+                call.host = _host_side(tree, begin_ns, finished.delay_ns)
+                self.calls.append(call)
+        # A producer that reports all compute before any communication must not cost quadratic time.
+        if len(computed) - done > _MAX_AHEAD:
+            self._add_compute(computed[done:-_MAX_AHEAD])
+            done = len(computed) - _MAX_AHEAD
+        del computed[:done]
 
     def summary(self, frame: Frame, arrived_ns: int, lost_frames: int) -> Summary:
         if self.computed:
-            self._add_compute(MAX_INTEGER)
+            self._add_compute(sorted(self.computed, key=_END))
+            self.computed.clear()
         summary = Summary(
             frame.attempt,
             frame.rank,
@@ -135,15 +151,9 @@ class Summariser(Struct, gc=False):
         self.calls, self.memberships, self.new_peers, self.changes = [], [], [], []
         return summary
 
-    def _add_compute(self, until_ns: int) -> None:
-        computed = self.computed
-        computed.sort(key=_END)
-        done = len(computed) if computed[-1].end_ns <= until_ns else bisect_right(computed, until_ns, key=_END)
-        # A producer that reports all compute before any communication must not cost quadratic time.
-        batch = computed[: max(done, len(computed) - _MAX_AHEAD)]
-        del computed[: len(batch)]
-        self.busy.add(batch)
-        self.compute.add(batch)
+    def _add_compute(self, executions: list[Execution]) -> None:
+        self.busy.add(executions)
+        self.compute.add(executions)
 
     def _group(self, name: str | None) -> _Group:
         group = self.groups.get(name)

@@ -1,16 +1,21 @@
 """The per-thread cache: tree rules 1 to 3.
 
 A span is reported when it ends, so its children are already here when it arrives, and nearly always they are the
-last task and the last communication. Each list is kept in time order with the latest at its end, so a claim looks
-at the end and stops at the first record that is too early.
+last task and the last communication. Each list is kept in time order, so a span's children are one slice of it.
 """
 
 from bisect import bisect_left, bisect_right, insort
+from contextlib import suppress
 
 from launchtree.core._limits import COMPUTE_TAIL, COMPUTE_TAIL_NS, MAX_UNCLAIMED
 from launchtree.core._records import Claimed, OpenTree, Queued
+from launchtree.core._shelves import Shelf, pack, unpack
 from launchtree.core._tallies import JobTally
 from launchtree.wire._events import Communication, Launch, OpInfo
+
+SHELF_TASKS = 16
+"""The fewest that are worth packing."""
+_MAX_RECENT = MAX_UNCLAIMED // 8
 
 
 def _queued_ns(queued: Queued) -> int:
@@ -26,10 +31,27 @@ def _described_ns(entry: tuple[OpInfo, int]) -> int:
 
 
 class ThreadCache:
-    __slots__ = ("communications", "infos", "tasks", "trees", "trim_at", "trimmed_ns", "unnamed")
+    __slots__ = (
+        "communications",
+        "infos",
+        "latest_ns",
+        "nameless_ns",
+        "shelves",
+        "tasks",
+        "trees",
+        "trim_at",
+        "trimmed_ns",
+        "unnamed",
+    )
 
     def __init__(self, trees: int = 0) -> None:
         self.tasks: list[Queued] = []
+        self.shelves: list[Shelf] = []
+        """More tasks, which are brought back before a span that reaches them looks at `tasks`."""
+        self.latest_ns = -1
+        """No task that it holds, claimed or not, was queued after this."""
+        self.nameless_ns = -1
+        """Nor after this, of those that an operator span could still name."""
         self.communications: list[Claimed] = []
         self.infos: list[tuple[OpInfo, int]] = []
         self.unnamed: list[OpenTree] = []
@@ -43,10 +65,12 @@ class ThreadCache:
         tasks = self.tasks
         if len(tasks) >= self.trim_at:
             self._trim(tally)
-        if tasks and tasks[-1].task.time_ns > queued.task.time_ns:
+        if queued.task.time_ns < self.latest_ns:
             insort(tasks, queued, key=_queued_ns)
         else:
             tasks.append(queued)
+            self.latest_ns = queued.task.time_ns
+        self.nameless_ns = self.latest_ns
 
     def withdraw(self, queued: Queued) -> None:
         """Take out a captured task that is being announced again, in case its launch was lost the last time."""
@@ -60,15 +84,14 @@ class ThreadCache:
         if len(self.infos) >= MAX_UNCLAIMED:
             del self.infos[0]
             tally.drop("unclaimed_op_info")
-        if self.infos:
-            insort(self.infos, (info, now_ns), key=_described_ns)
-        else:
-            self.infos.append((info, now_ns))
+        insort(self.infos, (info, now_ns), key=_described_ns)
 
     def add_communication(self, span: Communication, now_ns: int, tally: JobTally) -> None:
         if span.end_ns < span.begin_ns:
             tally.drop("end_before_begin")
             return
+        if any(shelf.until_ns >= span.begin_ns for shelf in self.shelves):
+            self.unshelve()
         inside = self.tasks_inside(span.begin_ns, span.end_ns)
         tasks = self.tasks[inside]
         if not tasks:
@@ -77,9 +100,6 @@ class ThreadCache:
         del self.tasks[inside]
         if span.begin_ns <= self.trimmed_ns and tasks[0].compute:
             tally.drop("truncated_communication")
-        if not self.communications:
-            self.communications.append(Claimed(span, tasks, now_ns))
-            return
         if len(self.communications) >= MAX_UNCLAIMED:
             del self.communications[0]
             tally.drop("unclaimed_communication")
@@ -87,19 +107,11 @@ class ThreadCache:
 
     def tasks_inside(self, begin_ns: int, end_ns: int) -> slice:
         tasks = self.tasks
-        count = len(tasks)
-        if count and begin_ns <= tasks[-1].task.time_ns <= end_ns and (count == 1 or tasks[-2].task.time_ns < begin_ns):
-            return slice(count - 1, count)
         return slice(bisect_left(tasks, begin_ns, key=_queued_ns), bisect_right(tasks, end_ns, key=_queued_ns))
 
     def claim(self, launch: Launch, tally: JobTally) -> OpenTree | None:
         """Make a tree of the communications inside a launch. None means that the launch is compute."""
         begin_ns, end_ns, unclaimed = launch.begin_ns, launch.end_ns, self.communications
-        if len(unclaimed) == 1 and len(self.infos) == 1:
-            span, only = unclaimed[0].span, self.infos[0][0]
-            if begin_ns <= span.begin_ns and span.end_ns <= end_ns and begin_ns <= only.time_ns <= end_ns:
-                self.communications, self.infos = [], []
-                return OpenTree(launch, self.trees, only, unclaimed, unclaimed[0].tasks)
         ending = slice(bisect_left(unclaimed, begin_ns, key=_ended_ns), bisect_right(unclaimed, end_ns, key=_ended_ns))
         inside = [claimed for claimed in unclaimed[ending] if claimed.span.begin_ns >= begin_ns]
         if not inside:
@@ -112,7 +124,43 @@ class ThreadCache:
         tally.drop("surplus_op_info", last - first - 1)
         return OpenTree(launch, self.trees, info, inside, [queued for claimed in inside for queued in claimed.tasks])
 
+    def shelve(self) -> None:
+        """Pack away the compute tasks that have run, and let go of the shelves that the tail no longer reaches."""
+        tasks, shelves = self.tasks, self.shelves
+        # The latest stay, for the operators that are still open around them.
+        older = tasks[:-2]
+        done = [queued for queued in older if queued.compute and queued.execution is not None]
+        if len(done) < SHELF_TASKS:
+            return
+        with suppress(OverflowError):  # a file's nonsense
+            shelves.append(pack(done))
+            tasks[:-2] = [queued for queued in older if not queued.compute or queued.execution is None]
+        while shelves and self._is_past(shelves[0], shelves[1:]):
+            self.trimmed_ns = max(self.trimmed_ns, shelves.pop(0).until_ns)
+
+    def unshelve(self) -> None:
+        self.tasks[:0] = [queued for shelf in self.shelves for queued in unpack(shelf)]
+        self.tasks.sort(key=_queued_ns)
+        self.shelves.clear()
+
+    def find_latest(self) -> None:
+        self.latest_ns = self.nameless_ns = max(
+            [
+                self.trimmed_ns,
+                *(queued.task.time_ns for queued in self.tasks[-1:]),
+                *(shelf.until_ns for shelf in self.shelves),
+                *(claimed.span.end_ns for claimed in self.communications[-1:]),
+                *(tree.tasks[-1].task.time_ns for tree in self.unnamed),
+            ]
+        )
+
+    def size(self) -> int:
+        shelved = sum([len(shelf.names) for shelf in self.shelves])
+        return len(self.tasks) + shelved + len(self.communications) + len(self.infos)
+
     def expire(self, before_ns: int, tally: JobTally) -> None:
+        if self.shelves:
+            self.shelves = [shelf for shelf in self.shelves if shelf.stamp_ns >= before_ns]
         if self.tasks:
             tally.drop("unclaimed_task", sum(q.stamp_ns < before_ns and not q.compute for q in self.tasks))
             self.tasks = [queued for queued in self.tasks if queued.stamp_ns >= before_ns]
@@ -126,14 +174,22 @@ class ThreadCache:
             infos = [entry for entry in self.infos if entry[1] >= before_ns]
             tally.drop("unclaimed_op_info", len(self.infos) - len(infos))
             self.infos = infos
+        self.find_latest()
+
+    def _is_past(self, shelf: Shelf, others: list[Shelf]) -> bool:
+        later = sum(len(other.names) for other in others if other.since_ns >= shelf.until_ns)
+        if later >= 2 * COMPUTE_TAIL and shelf.until_ns < self.tasks[-1].task.time_ns - COMPUTE_TAIL_NS:
+            return True
+        return sum(len(other.names) for other in others) >= _MAX_RECENT
 
     def _trim(self, tally: JobTally) -> None:
         tasks = self.tasks
         recent = bisect_left(tasks, tasks[-1].task.time_ns - COMPUTE_TAIL_NS, key=_queued_ns)
-        old = max(min(recent, len(tasks) - COMPUTE_TAIL), len(tasks) - MAX_UNCLAIMED // 8)
+        old = max(min(recent, len(tasks) - COMPUTE_TAIL), len(tasks) - _MAX_RECENT)
         unclaimed = [queued for queued in tasks[:old] if not queued.compute]
         if len(unclaimed) < old:
-            self.trimmed_ns = tasks[old - 1].task.time_ns
+            self.trimmed_ns = max(self.trimmed_ns, tasks[old - 1].task.time_ns)
+            self.shelves = [shelf for shelf in self.shelves if shelf.until_ns > tasks[old - 1].task.time_ns]
         tally.drop("unclaimed_task", len(unclaimed) - MAX_UNCLAIMED)
         tasks[:old] = unclaimed[-MAX_UNCLAIMED:]
         self.trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)

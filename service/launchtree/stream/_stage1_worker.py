@@ -68,8 +68,8 @@ class Stage1Worker:
         if self.watermark_ns - before_ns > timeout_seconds * 1e9 / 2:
             self._close_at = time.monotonic() + min(timeout_seconds, _RECONNECT_SECONDS)
         by_source: defaultdict[str, list[Tree]] = defaultdict(list)
-        for tree in self.stage.take_trees():
-            by_source[tree.id.rsplit(":", 2)[0]].append(tree)
+        for source, trees in self.stage.take_batches():
+            by_source[source] += trees
         for source, trees in by_source.items():
             await self._send_trees(source, trees)
         if caught_up_ns is not None and time.monotonic() >= self._close_at:

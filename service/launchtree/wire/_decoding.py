@@ -6,7 +6,7 @@ values as raw bytes until their type is known: unpacked blindly, 16 MiB of empty
 """
 
 import codecs
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any
@@ -28,6 +28,7 @@ class FrameError(ValueError):
         self.reason = reason
 
 
+_Skipped = defaultdict[str, int]
 _compact = msgspec.msgpack.Decoder(Frame)
 _json = msgspec.json.Decoder(_readable.FRAME)
 _TEXTS = {struct: _readable.text_fields(struct) for struct in KINDS}
@@ -50,7 +51,7 @@ def decode_frame(data: bytes) -> tuple[Frame, Mapping[str, int]]:
         raise FrameError("frame_too_large", f"a frame may have {MAX_FRAME_BYTES} bytes, not {len(data)}")
     if not data:
         raise FrameError("bad_frame", "it is empty")
-    skipped: Counter[str] = Counter()
+    skipped: _Skipped = defaultdict(int)
     try:
         if data[0] in _ARRAY_MARKERS:
             frame = _decode_compact(data, skipped)
@@ -67,7 +68,7 @@ def _check_version(version: object) -> None:
         raise FrameError("unsupported_version", f"its version is {version}, and this release reads version {VERSION}")
 
 
-def _decode_compact(data: bytes, skipped: Counter[str]) -> Frame:
+def _decode_compact(data: bytes, skipped: _Skipped) -> Frame:
     try:
         frame = _compact.decode(data)
     except msgspec.ValidationError:
@@ -88,7 +89,7 @@ def _decode_compact(data: bytes, skipped: Counter[str]) -> Frame:
     return frame
 
 
-def _decode_readable(data: bytes, skipped: Counter[str]) -> Frame:
+def _decode_readable(data: bytes, skipped: _Skipped) -> Frame:
     try:
         readable = _json.decode(data)
     except msgspec.ValidationError:
@@ -118,7 +119,7 @@ def _label(codec: Any, raw: Raw) -> Any:
         return None
 
 
-def _known(value: Any, struct: Any, skipped: Counter[str]) -> Any:
+def _known(value: Any, struct: Any, skipped: _Skipped) -> Any:
     """Cut a row or an object down to the fields that `struct` has."""
     names, tagged = struct.__struct_fields__, struct.__struct_config__.tag is not None
     known: Any
@@ -132,7 +133,7 @@ def _known(value: Any, struct: Any, skipped: Counter[str]) -> Any:
 
 
 def _salvage(
-    codec: Any, array: Raw, shape: Any, tag_at: int | str, structs: dict[Any, Any], skipped: Counter[str]
+    codec: Any, array: Raw, shape: Any, tag_at: int | str, structs: dict[Any, Any], skipped: _Skipped
 ) -> list[Any]:
     try:
         events = codec.decode(array, type=_EVENTS)
@@ -152,38 +153,41 @@ def _salvage(
     return kept
 
 
-def _resolve_texts(frame: Frame, skipped: Counter[str]) -> None:
-    texts: dict[Any, str | None] = {None: None, **dict(enumerate(frame.strings))}
-    frame.strings, bad = [], set()
+def _resolve_texts(frame: Frame, skipped: _Skipped) -> None:
+    strings, frame.strings, bad = frame.strings, [], set()
     event: Any
     # This loop sees every event. A branch for each common kind lets the interpreter specialise it to that struct.
     for event in frame.events:
         kind = type(event)
         try:
-            if kind is Execution:
+            if kind is Operator:
+                if event.parameters is None and event.inputs is None and event.outputs is None:
+                    event.name, event.phase = strings[event.name], strings[event.phase]
+                    continue
+            elif kind is Execution:
                 continue
-            if kind is Task:
-                event.name = texts[event.name]
+            elif kind is Task:
+                if event.name is not None:
+                    event.name = strings[event.name]
                 continue
-            if kind is Communication:
-                event.name = texts[event.name]
+            elif kind is Launch:
+                event.name = strings[event.name]
                 continue
-            if kind is Launch:
-                event.name = texts[event.name]
+            elif kind is Communication:
+                if event.name is not None:
+                    event.name = strings[event.name]
                 continue
-            if kind is Operator and event.parameters is event.inputs is event.outputs is None:
-                event.name, event.phase = texts[event.name], texts[event.phase]
+            elif kind is OpInfo and event.algorithm is None and event.dtype is not None and event.group is not None:
+                event.op, event.group, event.dtype = strings[event.op], strings[event.group], strings[event.dtype]
                 continue
-            if kind is OpInfo and event.algorithm is None:
-                event.op, event.group, event.dtype = texts[event.op], texts[event.group], texts[event.dtype]
-                continue
-        except KeyError:
-            pass  # a string in place, or an index out of range
+        except (TypeError, IndexError):
+            pass  # a string in place, a null, or an index out of range
         for name in _TEXTS[kind]:
             if type(index := getattr(event, name)) is int:
-                if index not in texts:
+                if index < len(strings):
+                    setattr(event, name, strings[index])
+                else:
                     bad.add(id(event))
-                setattr(event, name, texts.get(index))
     if bad:
         skipped["bad_event"] += len(bad)
         frame.events = [event for event in frame.events if id(event) not in bad]

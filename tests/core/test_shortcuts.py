@@ -1,0 +1,103 @@
+"""The event loop's shortcuts give exactly what the rules alone give."""
+
+import random
+from unittest import mock
+
+import pytest
+from msgspec.structs import replace
+
+from launchtree.core._records import Queued
+from launchtree.importers._paths import read_paths
+from launchtree.metrics._snapshot import Snapshot
+from launchtree.wire._events import KINDS, Communication, Execution, Launch, Operator, OpInfo, StepTag, Task
+from tests.core.making import frame
+from tests.core.test_saving import INPUTS, Stages
+from tests.running import RECORDED
+
+
+def by_the_rules(source, events):
+    for event in events:
+        kind = KINDS[type(event)]
+        source.tally.events[kind] = source.tally.events.get(kind, 0) + 1
+        match event:
+            case Task():
+                key = (event.device, event.stream, event.batch, event.task)
+                source.add_task(key, Queued(event, source.age_ns), source.thread(event.thread))
+            case Execution():
+                source.add_execution((event.device, event.stream, event.batch, event.task), event)
+            case Launch():
+                source.add_launch(event, source.thread(event.thread))
+            case Operator():
+                source.add_operator(event, source.thread(event.thread))
+            case Communication():
+                source.thread(event.thread).add_communication(event, source.age_ns, source.tally)
+            case OpInfo():
+                source.thread(event.thread).add_info(event, source.age_ns, source.tally)
+            case _:
+                source.add_other(event)
+
+
+def nearly_plain(seed):
+    """Plain kernels and collectives, so close together that a small change crosses every bound of a shortcut."""
+    rng, events, pending = random.Random(seed), [], []
+    rare = rng.choice([0.01, 0.05, 0.2])
+
+    def sometimes():
+        return rng.random() < rare
+
+    for n in range(400):
+        at, thread, stream = 1000 + 10 * n, int(sometimes()), rng.randrange(2)
+        task = Task(thread, at + 3, 0, stream, n % 3 if sometimes() else n, aging=not sometimes())
+        launch = Launch(thread, at + 1, at + 5, rng.choice("ab"), synthetic=sometimes())
+        if rng.random() < 0.4:
+            info = OpInfo(thread, at + 1, "all_reduce", "world", 2, n)
+            events += [info, task, Communication(thread, at + 2, at + 4), launch]
+        else:
+            events += [task, launch]
+        for depth in range(rng.randrange(3) if n > 20 else 0):
+            phase, hit = ("plan" if sometimes() else "execute"), (True if sometimes() else None)
+            events.append(Operator(thread, at - depth * rng.randrange(30), at + 6, rng.choice("xy"), phase, None, hit))
+        pending.append(Execution(0, stream, task.task, at + 7, at + 12))
+        if rng.random() < 0.3:
+            events += [*pending, StepTag(0, n, 20_000 + n % 2, 0, at)]
+            pending = []
+    spoilt = []
+    for event in events:
+        if sometimes():
+            field = rng.choice([name for name in event.__struct_fields__ if name.endswith("_ns")])
+            event = replace(
+                event, **{field: getattr(event, field) + rng.randint(-1, 1) * rng.choice([1, 2, 3, 11, 40])}
+            )
+        for _ in range(rng.randrange(3) if sometimes() else 1):
+            spoilt.insert(len(spoilt) - (rng.randrange(6) if sometimes() else 0), event)
+    size = rng.choice([7, 50, 2000])
+    cuts = enumerate(range(0, len(spoilt), size))
+    return [frame(seq, spoilt[at : at + size], sent_ns=at * 10**7) for seq, at in cuts]
+
+
+def outcome(frames):
+    stages = Stages()
+    outputs = [stages.consume(number, one) for number, one in enumerate(frames)]
+    series = Snapshot(stages.tallies, stages.stages[:1], stages.stages[1:], 128).series
+    return outputs, {metric.name: values for metric, values in series.items()}, stages.saved()
+
+
+def check(frames):
+    with mock.patch("launchtree.core._source.route", by_the_rules):
+        expected = outcome(frames)
+    assert any(trees for trees, _, _ in expected[0])
+    assert outcome(frames) == expected
+
+
+def test_on_events_that_are_nearly_plain():
+    for seed in range(60):
+        check(nearly_plain(seed))
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_on_jobs(name):
+    check(INPUTS[name]())
+
+
+def test_on_nested_operators():
+    check(list(read_paths([RECORDED / "nccl-fsdp-slow-host-rank3"])))
