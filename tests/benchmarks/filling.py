@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-import zlib
 from collections import defaultdict
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import DefaultPartitioner
 
 from launchtree.broker._topics import DEFAULT_PARTITIONS
 
@@ -26,9 +26,9 @@ def _producer(brokers):
 
 
 async def _fill(brokers, topic, records, values):
-    by_partition = defaultdict(list)
+    by_partition, partitions = defaultdict(list), range(DEFAULT_PARTITIONS)
     for record in records:
-        by_partition[zlib.crc32(record.source.encode()) % DEFAULT_PARTITIONS].append(record)
+        by_partition[DefaultPartitioner()(record.source.encode(), partitions, partitions)].append(record)
 
     async def send(partition):
         for record in by_partition[partition]:

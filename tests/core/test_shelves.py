@@ -80,7 +80,7 @@ def test_a_number_too_large_to_pack_loses_nothing():
 
 def test_they_change_no_tree_and_no_figure():
     for seed in range(20):
-        frames = [*crowd(), *nearly_plain(seed)]
+        frames = [*crowd(), *nearly_plain(seed, 400)]
         outputs, series, _ = outcome(frames)
         with mock.patch("launchtree.core._stage1._FEW_SOURCES", 100):
             expected_outputs, expected_series, _ = outcome(frames)

@@ -37,24 +37,29 @@ def by_the_rules(source, events):
                 source.add_other(event)
 
 
-def nearly_plain(seed):
+def nearly_plain(seed, count=25):
     """Plain kernels and collectives, so close together that a small change crosses every bound of a shortcut."""
     rng, events, pending = random.Random(seed), [], []
-    rare = rng.choice([0.01, 0.05, 0.2])
+    rare = rng.choice([0.03, 0.1, 0.2])
 
     def sometimes():
         return rng.random() < rare
 
-    for n in range(400):
+    for n in range(count):
         at, thread, stream = 1000 + 10 * n, int(sometimes()), rng.randrange(2)
         task = Task(thread, at + 3, 0, stream, n % 3 if sometimes() else n, aging=not sometimes())
         launch = Launch(thread, at + 1, at + 5, rng.choice("ab"), synthetic=sometimes())
         if rng.random() < 0.4:
             info = OpInfo(thread, at + 1, "all_reduce", "world", 2, n)
-            events += [info, task, Communication(thread, at + 2, at + 4), launch]
+            events += [info, task, Communication(thread, at + 2, at + 4)]
+            if sometimes():
+                events += [Task(thread, at + 5, 0, 2, n), Communication(thread, at + 5, at + 5)]
+            events.append(launch)
         else:
             events += [task, launch]
-        for depth in range(rng.randrange(3) if n > 20 else 0):
+        if sometimes():
+            events += [OpInfo(thread, at, "barrier"), Launch(thread, at, at + 6, "outer")]
+        for depth in range(rng.randrange(3) if n > 2 else 0):
             phase, hit = ("plan" if sometimes() else "execute"), (True if sometimes() else None)
             events.append(Operator(thread, at - depth * rng.randrange(30), at + 6, rng.choice("xy"), phase, None, hit))
         pending.append(Execution(0, stream, task.task, at + 7, at + 12))
@@ -65,14 +70,12 @@ def nearly_plain(seed):
     for event in events:
         if sometimes():
             field = rng.choice([name for name in event.__struct_fields__ if name.endswith("_ns")])
-            event = replace(
-                event, **{field: getattr(event, field) + rng.randint(-1, 1) * rng.choice([1, 2, 3, 11, 40])}
-            )
+            event = replace(event, **{field: getattr(event, field) + rng.randint(-10, 10) * rng.choice([1, 1, 4])})
         for _ in range(rng.randrange(3) if sometimes() else 1):
             spoilt.insert(len(spoilt) - (rng.randrange(6) if sometimes() else 0), event)
     size = rng.choice([7, 50, 2000])
     cuts = enumerate(range(0, len(spoilt), size))
-    return [frame(seq, spoilt[at : at + size], sent_ns=at * 10**7) for seq, at in cuts]
+    return [frame(seq, spoilt[at : at + size], sent_ns=at * 10**7, source=f"seed{seed}") for seq, at in cuts]
 
 
 def outcome(frames):
@@ -90,8 +93,9 @@ def check(frames):
 
 
 def test_on_events_that_are_nearly_plain():
-    for seed in range(60):
-        check(nearly_plain(seed))
+    # Streams are short, since one stray record sends its thread the long way round from then on.
+    for first in range(0, 800, 10):
+        check([one for seed in range(first, first + 10) for one in nearly_plain(seed)])
 
 
 @pytest.mark.parametrize("name", INPUTS)

@@ -46,10 +46,11 @@ class Heat:
     def spread(self, rank: int, until_ns: int, wait_ns: int) -> None:
         """Add a wait that began in an earlier column than it ended in."""
         slot, width_ns = self.slots[rank], self.width_ns
-        since_ns = max(until_ns - wait_ns, self.first * width_ns)
-        for index in range(since_ns // width_ns, until_ns // width_ns + 1):
-            part_ns = min(until_ns, (index + 1) * width_ns) - max(since_ns, index * width_ns)
-            self.columns[index - self.first][slot] += part_ns
+        index, part_ns = divmod(until_ns, width_ns)
+        index -= self.first
+        while index >= 0 and wait_ns > 0:
+            self.columns[index][slot] += part_ns if part_ns < wait_ns else wait_ns
+            index, wait_ns, part_ns = index - 1, wait_ns - part_ns, width_ns
 
     def frozen(self) -> "Heat":
         """A copy that another thread may read."""

@@ -209,6 +209,9 @@ class Job(Struct, gc=False):
     suspects: list[int] = []
     """At its end, the ranks that were late in every step of a short job and were not accused."""
 
+    def size_of(self, lane: Lane) -> int:
+        return lane.size or self.world_size
+
 
 @dataclass
 class Context:

@@ -5,6 +5,7 @@ gone on to later ones, has ended or is silent. Ranks that have not been heard of
 job. In a replay, where files come one after another, they get until the job ends.
 """
 
+from collections.abc import Iterable
 from heapq import heappop, heappush
 
 from launchtree.core import _mismatches as mismatches
@@ -21,40 +22,37 @@ _REORDERING_WITH_LOSS = 6
 """Where frames get lost, a missing call is more likely lost than overtaken."""
 
 
-def add_call(job: Job, rank: int, call: Call, context: Context) -> None:
-    lane = job.lanes.get((call.group, call.run > 0)) or _new_lane(job, call, context)
-    number = (call.run, call.seq)
-    match = lane.open.get(number)
-    if call.totals is not None:
-        lane.reached[rank] = number
-    if match is None:
-        if number <= lane.closed:
-            context.tally.drop("late_call", call.totals is not None)
-            return
-        match = lane.open[number] = Match({rank: call})
-        heappush(lane.order, number)
-        lane.size = call.group_size or lane.size
-        job.open_calls += 1
-    else:
-        known = match.calls.get(rank)
-        if known is not None and (known.totals is not None or call.totals is None):
-            return
-        job.open_calls += known is None
-        match.calls[rank] = call
-        if not call.guessed:
-            mismatches.compare(job, lane, number, match, call, context)
-    if call.totals is not None:
-        match.finished += 1
-        if match.finished == 1 or match.finished == (lane.size or job.world_size):
-            close_ready(job, lane, context)
-
-
-def size_of(job: Job, lane: Lane) -> int:
-    return lane.size or job.world_size
+def add_calls(job: Job, rank: int, calls: Iterable[Call], context: Context) -> None:
+    for call in calls:
+        lane = job.lanes.get((call.group, call.run > 0)) or _new_lane(job, call, context)
+        number, finished = (call.run, call.seq), call.totals is not None
+        match = lane.open.get(number)
+        if finished:
+            lane.reached[rank] = number
+        if match is None:
+            if number <= lane.closed:
+                context.tally.drop("late_call", finished)
+                continue
+            match = lane.open[number] = Match({rank: call})
+            heappush(lane.order, number)
+            lane.size = call.group_size or lane.size
+            job.open_calls += 1
+        else:
+            if rank not in match.calls:
+                job.open_calls += 1
+            elif match.calls[rank].totals is not None or not finished:
+                continue
+            match.calls[rank] = call
+            if not call.guessed:
+                mismatches.compare(job, lane, number, match, call, context)
+        if finished:
+            match.finished += 1
+            if match.finished == 1 or match.finished == job.size_of(lane):
+                close_ready(job, lane, context)
 
 
 def close_ready(job: Job, lane: Lane, context: Context) -> None:
-    size, passed = size_of(job, lane), None
+    size, passed = job.size_of(lane), None
     while lane.order:
         number = lane.order[0]
         if not 0 < size <= lane.open[number].finished:
@@ -108,7 +106,7 @@ def _new_lane(job: Job, call: Call, context: Context) -> Lane:
 
 
 def _nobody_else_comes(job: Job, lane: Lane, context: Context) -> bool:
-    if len(lane.reached) >= size_of(job, lane) > 0 or (len(job.members) >= job.world_size > 0 and not job.running):
+    if len(lane.reached) >= job.size_of(lane) > 0 or (len(job.members) >= job.world_size > 0 and not job.running):
         return True
     return job.live and context.settled_ns >= lane.created_ns + _NEWCOMER_NS
 
@@ -131,7 +129,7 @@ def _close_oldest(job: Job, lane: Lane, context: Context) -> None:
     number = lane.closed = heappop(lane.order)
     match = lane.open.pop(number)
     job.open_calls -= len(match.calls)
-    size = size_of(job, lane)
+    size = job.size_of(lane)
     if not mismatches.conclude(job, lane, number, match, context):
         return
     calls = match.calls

@@ -6,7 +6,7 @@ from launchtree.core._job import Context, Job, Member
 from launchtree.core._limits import MAX_CLOCK_STEP_NS, MAX_LANES, MAX_RANKS, SECOND_NS
 from launchtree.core._pipelines import link
 from launchtree.core._tensor_findings import add_change
-from launchtree.core._waits import unfinished
+from launchtree.core._waits import is_unfinished, unfinished
 from launchtree.wire._frames import TIMED_OUT
 from launchtree.wire._summaries import Call, Summary
 
@@ -27,8 +27,7 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> None:
         link(job, rank, peer)
     for change in summary.changes:
         add_change(job, rank, change, context)
-    for call in summary.calls:
-        matching.add_call(job, rank, call, context)
+    matching.add_calls(job, rank, summary.calls, context)
     if not member.described and member.idle_ns >= SECOND_NS:
         _add_entered_calls(job, rank, member, context)
     matching.make_room(job, context)
@@ -80,7 +79,8 @@ def _restart_lanes(job: Job, summary: Summary, context: Context) -> None:
 def _describe(job: Job, member: Member, summary: Summary) -> None:
     member.heard_ns, member.capabilities = summary.arrived_ns, summary.capabilities
     member.node, member.device = summary.node or member.node, summary.device or member.device
-    job.world_size = max(job.world_size, summary.world_size or 0, *(call.group_size or 0 for call in summary.calls[:1]))
+    group_size = summary.calls[0].group_size if summary.calls else None
+    job.world_size = max(job.world_size, summary.world_size or 0, group_size or 0)
     job.lost_frames += summary.lost_frames
     job.live |= summary.sent_ns is not None
     own_ns = summary.sent_ns or (summary.calls[-1].begin_ns if summary.calls else 0)
@@ -123,14 +123,16 @@ def _still_in_main_call(member: Member, summary: Summary) -> bool:
     Only that group counts, since a checkpoint that is saved in the background may sit in a barrier for minutes.
     """
     if not member.held_in:
-        lanes = [lane for lane in member.progress if lane.peer is None and lane.finished is not None]
-        member.held_in = max(lanes, key=lambda lane: lane.finished or 0).group if lanes else None
-    before = next((lane for lane in unfinished(member) if lane.group == member.held_in and lane.peer is None), None)
-    if before is not None and any(
-        lane.group == before.group and lane.peer is None and lane.finished == before.finished
-        for lane in summary.progress
-    ):
-        return True
+        member.held_in, most = None, -1
+        for lane in member.progress:
+            if lane.peer is None and lane.finished is not None and lane.finished > most:
+                member.held_in, most = lane.group, lane.finished
+    for before in member.progress:
+        if before.group == member.held_in and before.peer is None and is_unfinished(before):
+            for lane in summary.progress:
+                if lane.group == before.group and lane.peer is None and lane.finished == before.finished:
+                    return True
+            break
     member.held_in = None
     return False
 
@@ -143,4 +145,4 @@ def _add_entered_calls(job: Job, rank: int, member: Member, context: Context) ->
             call = Call(
                 lane.group, lane.entered, 0, lane.op, lane.group_size, lane.bytes, lane.dtype, lane.uneven, False
             )
-            matching.add_call(job, rank, call, context)
+            matching.add_calls(job, rank, [call], context)

@@ -19,7 +19,7 @@ def compare(job: Job, lane: Lane, number: Number, match: Match, call: Call, cont
     if differs and match.disputed_ns is None:
         match.disputed_ns = job.heard_ns
         lane.disputed.add(number)
-    if number in lane.disputed and len(match.calls) == (lane.size or job.world_size):
+    if lane.disputed and number in lane.disputed and len(match.calls) == job.size_of(lane):
         _judge(job, lane, number, match, context)
 
 
@@ -76,7 +76,7 @@ def _judge(job: Job, lane: Lane, number: Number, match: Match, context: Context)
 
     right, runner_up, *_ = sides = sorted(camps.values(), key=standing, reverse=True)
     culprits = [rank for side in sides[1:] for rank in side] if standing(right) > standing(runner_up) else []
-    size = lane.size or job.world_size
+    size = job.size_of(lane)
     evidence = evidence_of(job, match.calls, size, culprits or runner_up)
     evidence.op, evidence.bytes = match.calls[right[0]].op, match.calls[right[0]].bytes
     for part in evidence.parts:

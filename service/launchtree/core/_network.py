@@ -66,5 +66,5 @@ def _note_slow(job: Job, lane: Lane, finished: Round, took_ns: int, usual_ns: in
     if about in job.findings:
         revise(job, context, about, total.lost_ns, summary)
     else:
-        evidence = evidence_of(job, finished.worst, lane.size or job.world_size)
+        evidence = evidence_of(job, finished.worst, job.size_of(lane))
         open_finding(job, context, about, lane.slow_since, lost_ns=total.lost_ns, summary=summary, evidence=evidence)

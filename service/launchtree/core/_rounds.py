@@ -143,12 +143,15 @@ def _add_lateness(
     for duration_ns, rank in by_duration[:middle]:
         late_ns, call = middle_ns - duration_ns, calls[rank]
         lateness = late.get(rank) or late.setdefault(rank, Lateness())
-        added_ns = min(late_ns, call.begin_ns - lateness.until_at) if lateness.until_at else late_ns
+        added_ns = call.begin_ns - lateness.until_at
+        if added_ns > late_ns or not lateness.until_at:
+            added_ns = late_ns
         if added_ns > 0:
             lateness.until_at = call.begin_ns
             lateness.union_ns += added_ns
             lateness.blocking_ns += added_ns if blocking else 0
-        lateness.step_ns = max(lateness.step_ns, late_ns)
+        if late_ns > lateness.step_ns:
+            lateness.step_ns = late_ns
         if late_ns > lateness.most_ns:
             queued = call.host.queued if call.host else None
             lateness.most_ns = late_ns

@@ -66,7 +66,7 @@ def _accuse(job: Job, lane: Lane, rank: int, streak: list[Verdict], finished: Ro
     about = f"straggler:{rank}"
     if about not in job.findings:
         cause, summary = _explained(job, lane, rank, episode.total, finished)
-        evidence = evidence_of(job, finished.worst, lane.size or job.world_size, [rank])
+        evidence = evidence_of(job, finished.worst, job.size_of(lane), [rank])
         onset = (lane.group, streak[0].first)
         open_finding(
             job,
@@ -134,5 +134,5 @@ def _explained(job: Job, lane: Lane, rank: int, total: Hit, finished: Round) -> 
     calls = f"{total.calls:,} {'collective' if others or not op else op} calls"
     came = f"reached {total.last:,} of {calls} last" if total.last else f"kept coming late to {calls}"
     cost = f"{duration(total.lost_ns)} ({100 * total.lost_ns / total.span_ns:.0f} % of the time)"
-    caveat = caveats(job, len(lane.reached), lane.size or job.world_size)
+    caveat = caveats(job, len(lane.reached), job.size_of(lane))
     return cause, f"{named(job, [rank])} {came} and cost {cost}: {why}{caveat}"

@@ -33,8 +33,12 @@ class Wait:
         return max(0, self.size - len(self.present) - len(self.absent))
 
 
+def is_unfinished(lane: Progress) -> bool:
+    return lane.finished is None or lane.finished < lane.entered
+
+
 def unfinished(member: Member) -> Iterator[Progress]:
-    return (lane for lane in member.progress if lane.finished is None or lane.finished < lane.entered)
+    return filter(is_unfinished, member.progress)
 
 
 def oldest_unfinished_ns(member: Member) -> int:

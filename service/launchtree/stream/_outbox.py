@@ -1,12 +1,14 @@
 """The service's one Kafka producer. A record that cannot be delivered is an error, never a silent loss."""
 
 import asyncio
+import random
 import time
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.errors import KafkaError
+from aiokafka.partitioner import murmur2
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable, is_fatal
@@ -33,6 +35,16 @@ def is_passing(error: BaseException) -> bool:
     return not is_fatal(error) and not isinstance(error, _MISCONFIGURED)
 
 
+_hash_of = lru_cache(2**14)(murmur2)
+
+
+def _partition(key: bytes | None, partitions: list[int], available: list[int]) -> int:
+    """Kafka's usual choice. aiokafka works the hash out in Python, and our keys come again and again."""
+    if key is None:
+        return random.choice(available or partitions)
+    return partitions[int(_hash_of(key) & 0x7FFF_FFFF) % len(partitions)]
+
+
 class Outbox:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -41,6 +53,7 @@ class Outbox:
             enable_idempotence=True,
             compression_type="zstd",
             linger_ms=5,
+            partitioner=_partition,
             max_batch_size=2**19,
             max_request_size=MAX_RECORD_BYTES,
         )
