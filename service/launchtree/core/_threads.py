@@ -98,6 +98,7 @@ class ThreadCache:
             tally.drop("empty_communication")
             return
         del self.tasks[inside]
+        self.nameless_ns = self.latest_ns  # Its tree will need a name, even if its tasks have one.
         if span.begin_ns <= self.trimmed_ns and tasks[0].compute:
             tally.drop("truncated_communication")
         if len(self.communications) >= MAX_UNCLAIMED:
