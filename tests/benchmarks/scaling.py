@@ -13,6 +13,8 @@ from tests.components import wait_until
 
 _STEPS = {10: (40, 1), 100: (100, 4), 1000: (128, 9)}
 """By events per frame: the steps at 64 ranks, and at 4,096. A rank has about 125 events in a step."""
+_FILLING_STEPS = 40
+"""By then every thread's tail of compute tasks is full."""
 
 
 def growth(run):
@@ -32,7 +34,7 @@ def growth(run):
 
 def memory_and_scrape(run):
     ranks = run.ranks(4096)
-    workload = simulated(ranks, max(12, run.scaled(12)), ended=False)
+    workload = simulated(ranks, max(_FILLING_STEPS, run.scaled(_FILLING_STEPS)), ended=False)
     with Service(run.kafka) as service:
         service.turn(workload)
         scrapes = [_scrape(service) for _ in range(run.rounds)]

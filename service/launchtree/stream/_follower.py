@@ -18,6 +18,8 @@ from launchtree.wire._decoding import FrameError
 
 _log = logging.getLogger(__name__)
 _POLL_MS = 100
+_WORTH_FETCHING_BYTES = 2**18
+"""Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames would cost more than they."""
 _UNHEARD_SECONDS = 5
 _HANDOVER_SECONDS = 20
 
@@ -49,6 +51,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             fetch_max_wait_ms=_POLL_MS,
+            fetch_min_bytes=_WORTH_FETCHING_BYTES,
             fetch_max_bytes=2**22,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 6),
