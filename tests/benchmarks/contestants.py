@@ -32,7 +32,7 @@ from tests.serving import environment
 CHECKPOINT_SECONDS = 10
 _LOOK_SECONDS = 0.1
 _QUIET_SHARE = 0.2
-_TURN_SECONDS = 300
+_TURN_SECONDS = 900
 _SAMPLE = re.compile(r"^launchtree_(\w+)(\{.*\})? (\S+)$", re.MULTILINE)
 
 

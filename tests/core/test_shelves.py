@@ -59,7 +59,7 @@ def test_an_operator_still_gets_their_device_time_but_not_that_of_one_inside_it(
     assert {name: each.device_ns for name, each in figures.items()} == {"in": 50, "out": 550}
 
 
-@pytest.mark.parametrize(("apart", "most"), [(APART, 3 * COMPUTE_TAIL), (1, 1100)])
+@pytest.mark.parametrize(("apart", "most"), [(APART, 2 * COMPUTE_TAIL), (1, 1100)])
 def test_they_are_bounded(apart, most):
     stages, _ = crowded(*(kernels(range(at, at + 20), apart) for at in range(0, 3000, 20)))
     assert COMPUTE_TAIL <= stages.stages[0].cache_sizes()["unclaimed"] <= most

@@ -229,4 +229,4 @@ class Context:
         return self.watermarks.get(member.partition, 0) - member.heard_ns
 
     def is_silent(self, member: Member) -> bool:
-        return member.sent_at is not None and self.unheard_ns(member) >= max(self.thresholds.hang_ns // 2, 15 * 10**8)
+        return member.sent_at is not None and self.unheard_ns(member) >= self.thresholds.silence_ns

@@ -34,7 +34,7 @@ class Pairing:
         self.latest: dict[int, Queued] = {}
         """By stream, the last task that was paired."""
 
-    def __len__(self) -> int:
+    def size(self) -> int:
         return len(self.queued) + len(self.early) + self.contested
 
     def awaits(self, key: Key) -> bool:

@@ -1,4 +1,4 @@
-"""Compute tasks that have run, packed away in a fifth of the room.
+"""Compute tasks that have run, packed away in a fraction of the room.
 
 A thread has to keep its latest ones, since a span around them may still come. That is rare, and as objects they would
 be most of the service's memory. A checkpoint holds shelves as they are, so their layout stays.
@@ -11,16 +11,16 @@ from launchtree.core._records import Queued
 from launchtree.wire._events import Execution, Task
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[tuple[int, int, int, int, int, bool, int, int, int]]).decode
+_decode = msgspec.msgpack.Decoder(list[tuple[int, int, int, int, bool, int, int, int]]).decode
 
 
 class Shelf(Struct, array_like=True, gc=False):
     thread: int
+    count: int
     numbers: bytes
-    names: list[str | None]
-    kernels: list[str]
-    operators: list[str | None]
-    """Texts are not packed, so that equal ones stay shared."""
+    """A row for each task. Each of its three times is counted from the one before, and the first from `since_ns`."""
+    texts: tuple[str | None, ...]
+    """Three for each task. They are not packed, so that equal ones stay shared."""
     since_ns: int
     until_ns: int
     """When its first and its last task were queued."""
@@ -31,34 +31,29 @@ class Shelf(Struct, array_like=True, gc=False):
 
 def pack(tasks: list[Queued]) -> Shelf:
     """Takes tasks in the order of their times. Raises OverflowError for a number that no frame can hold."""
-    rows = [
-        (t.time_ns, t.device, t.stream, t.task, t.batch, t.master, queued.stamp_ns, ran.begin_ns, ran.end_ns)
-        for queued in tasks
-        if (t := queued.task) and (ran := queued.execution)
-    ]
-    names = [queued.task.name for queued in tasks]
-    kernels, operators = [queued.kernel for queued in tasks], [queued.operator for queued in tasks]
-    nameless_ns = tasks[-1 - operators[::-1].index(None)].task.time_ns if None in operators else -1
-    first, last = tasks[0].task, tasks[-1].task
+    since_ns, nameless_ns = tasks[0].task.time_ns, -1
+    rows: list[tuple[int, ...]] = []
+    texts: list[str | None] = []
+    for queued in tasks:
+        task, ran = queued.task, queued.execution
+        assert ran is not None
+        queued_ns, waited_ns, took_ns = task.time_ns - since_ns, ran.begin_ns - task.time_ns, ran.end_ns - ran.begin_ns
+        rows.append((task.device, task.stream, task.task, task.batch, task.master, queued_ns, waited_ns, took_ns))
+        texts += (task.name, queued.kernel, queued.operator)
+        if queued.operator is None:
+            nameless_ns = task.time_ns
     return Shelf(
-        last.thread,
-        _encode(rows),
-        names,
-        kernels,
-        operators,
-        first.time_ns,
-        last.time_ns,
-        nameless_ns,
-        tasks[-1].stamp_ns,
+        task.thread, len(tasks), _encode(rows), tuple(texts), since_ns, task.time_ns, nameless_ns, queued.stamp_ns
     )
 
 
 def unpack(shelf: Shelf) -> list[Queued]:
     tasks = []
-    rows = _decode(shelf.numbers)
-    for row, name, kernel, operator in zip(rows, shelf.names, shelf.kernels, shelf.operators, strict=True):
-        time_ns, device, stream, number, batch, master, stamp_ns, begin_ns, end_ns = row
-        task = Task(shelf.thread, time_ns, device, stream, number, name, True, batch, master)
-        ran = Execution(device, stream, number, begin_ns, end_ns, batch)
-        tasks.append(Queued(task, stamp_ns, ran, settled=True, compute=True, kernel=kernel, operator=operator))
+    for at, (device, stream, number, batch, master, queued_ns, waited_ns, took_ns) in enumerate(_decode(shelf.numbers)):
+        name, kernel, operator = shelf.texts[3 * at : 3 * at + 3]
+        task = Task(shelf.thread, shelf.since_ns + queued_ns, device, stream, number, name, True, batch, master)
+        ran = Execution(device, stream, number, task.time_ns + waited_ns, task.time_ns + waited_ns + took_ns, batch)
+        tasks.append(
+            Queued(task, shelf.stamp_ns, ran, settled=True, compute=True, kernel=kernel or "", operator=operator)
+        )
     return tasks

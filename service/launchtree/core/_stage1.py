@@ -12,7 +12,6 @@ from launchtree.core._saving import load_source, save_source
 from launchtree.core._seen import ABSURD_GAP
 from launchtree.core._source import Source
 from launchtree.core._tallies import Tallies
-from launchtree.core._threads import ThreadCache
 from launchtree.wire._frames import TIMED_OUT, Frame
 from launchtree.wire._limits import VERSION
 from launchtree.wire._summaries import Summary
@@ -110,14 +109,24 @@ class Stage1:
             self._give_up(identity, now_ns)
 
     def cache_sizes(self) -> Counter[str]:
-        sizes = Counter(sources=len(self.sources))
+        if not self.sources:
+            return Counter(sources=0)
+        threads = unclaimed = unpaired = waiting = captured = 0
         for source in self.sources.values():
-            sizes["threads"] += len(source.threads)
-            sizes["unclaimed"] += sum(map(ThreadCache.size, source.threads.values()))
-            sizes["unpaired"] += len(source.pairing)
-            sizes["waiting_trees"] += source.waiting_trees
-            sizes["captured_tasks"] += len(source.graphs.tasks)
-        return sizes
+            threads += len(source.threads)
+            for cache in source.threads.values():
+                unclaimed += cache.size()
+            unpaired += source.pairing.size()
+            waiting += source.waiting_trees
+            captured += len(source.graphs.tasks)
+        return Counter(
+            sources=len(self.sources),
+            threads=threads,
+            unclaimed=unclaimed,
+            unpaired=unpaired,
+            waiting_trees=waiting,
+            captured_tasks=captured,
+        )
 
     def pieces(self) -> Iterator[tuple[str, bytes]]:
         """The state, in pieces that can be lost one at a time. All output must have been taken."""

@@ -13,7 +13,7 @@ from launchtree.core._shelves import Shelf, pack, unpack
 from launchtree.core._tallies import JobTally
 from launchtree.wire._events import Communication, Launch, OpInfo
 
-SHELF_TASKS = 16
+SHELF_TASKS = 12
 """The fewest that are worth packing."""
 _MAX_RECENT = MAX_UNCLAIMED // 8
 
@@ -156,8 +156,10 @@ class ThreadCache:
         )
 
     def size(self) -> int:
-        shelved = sum([len(shelf.names) for shelf in self.shelves])
-        return len(self.tasks) + shelved + len(self.communications) + len(self.infos)
+        size = len(self.tasks) + len(self.communications) + len(self.infos)
+        for shelf in self.shelves:
+            size += shelf.count
+        return size
 
     def expire(self, before_ns: int, tally: JobTally) -> None:
         if self.shelves:
@@ -178,10 +180,10 @@ class ThreadCache:
         self.find_latest()
 
     def _is_past(self, shelf: Shelf, others: list[Shelf]) -> bool:
-        later = sum(len(other.names) for other in others if other.since_ns >= shelf.until_ns)
-        if later >= 2 * COMPUTE_TAIL and shelf.until_ns < self.tasks[-1].task.time_ns - COMPUTE_TAIL_NS:
+        later = sum(other.count for other in others if other.since_ns >= shelf.until_ns)
+        if later >= COMPUTE_TAIL and shelf.until_ns < self.tasks[-1].task.time_ns - COMPUTE_TAIL_NS:
             return True
-        return sum(len(other.names) for other in others) >= _MAX_RECENT
+        return sum(other.count for other in others) >= _MAX_RECENT
 
     def _trim(self, tally: JobTally) -> None:
         tasks = self.tasks

@@ -1,6 +1,7 @@
 """When stage 2 opens a finding."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,13 @@ class Thresholds:
     max_open_calls: int = 500_000
     """Per job, the calls that wait for other ranks'. Past it, the oldest collectives are judged on what is there."""
 
-    @property
+    @cached_property
     def hang_ns(self) -> int:
         return int(self.hang_seconds * 1e9)
+
+    @cached_property
+    def silence_ns(self) -> int:
+        return max(self.hang_ns // 2, 15 * 10**8)
 
     @property
     def critical_ns(self) -> int:

@@ -42,8 +42,12 @@ def unfinished(member: Member) -> Iterator[Progress]:
 
 
 def oldest_unfinished_ns(member: Member) -> int:
-    since = [member.moved_at if lane.since_ns is None else lane.since_ns for lane in unfinished(member)]
-    return max(0, (member.sent_at or 0) - min(since)) if since else 0
+    sent_at = oldest_at = member.sent_at or 0
+    for lane in member.progress:
+        if is_unfinished(lane):
+            since_at = member.moved_at if lane.since_ns is None else lane.since_ns
+            oldest_at = since_at if since_at < oldest_at else oldest_at
+    return sent_at - oldest_at
 
 
 def _channel(rank: int, lane: Progress) -> _Channel:

@@ -18,8 +18,10 @@ from launchtree.wire._decoding import FrameError
 
 _log = logging.getLogger(__name__)
 _POLL_MS = 100
-_WORTH_FETCHING_BYTES = 2**18
-"""Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames would cost more than they."""
+_WORTH_FETCHING_BYTES = 2**17
+"""Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames triples the cost."""
+_SHARE_BYTES = 2**18
+"""Partitions catch up side by side in small steps, since stage 2 has to hold whatever one is ahead of another."""
 _UNHEARD_SECONDS = 5
 _HANDOVER_SECONDS = 20
 
@@ -53,6 +55,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             fetch_max_wait_ms=_POLL_MS,
             fetch_min_bytes=_WORTH_FETCHING_BYTES,
             fetch_max_bytes=2**22,
+            max_partition_fetch_bytes=_SHARE_BYTES,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 6),
             rebalance_timeout_ms=30_000,

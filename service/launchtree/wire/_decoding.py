@@ -43,6 +43,9 @@ _EVENTS: Any = Annotated[list[Raw], Meta(max_length=MAX_EVENTS)]
 _LANES: Any = Annotated[list[Raw], Meta(max_length=MAX_PROGRESS)]
 _MAX_COMMAS = MAX_FRAME_BYTES // 8
 """JSON does not say how long an array is before it has been read. Fields with names take more than 8 bytes each."""
+_shared: dict[str, str] = {}
+"""Every rank's every frame has the same few names. The events that are kept then share one copy of each."""
+_MAX_SHARED = 8192
 
 
 def decode_frame(data: bytes) -> tuple[Frame, Mapping[str, int]]:
@@ -154,7 +157,9 @@ def _salvage(
 
 
 def _resolve_texts(frame: Frame, skipped: _Skipped) -> None:
-    strings, frame.strings, bad = frame.strings, [], set()
+    strings, frame.strings, bad = list(map(_shared.setdefault, frame.strings, frame.strings)), [], set()
+    if len(_shared) > _MAX_SHARED:
+        _shared.clear()
     event: Any
     # This loop sees every event. A branch for each common kind lets the interpreter specialise it to that struct.
     for event in frame.events:
