@@ -17,6 +17,7 @@ from tests.components.kafka import Kafka
 PARTS = {
     "throughput": throughput.measure,
     "growth": scaling.growth,
+    "real-time": scaling.real_time,
     "memory": scaling.memory_and_scrape,
     "stage2": scaling.stage2,
     "replicas": scaling.replicas,

@@ -6,6 +6,7 @@ from statistics import median
 
 from launchtree.broker._topics import DEFAULT_PARTITIONS
 from tests.benchmarks.contestants import Service, peak_megabytes
+from tests.benchmarks.filling import pace
 from tests.benchmarks.results import table
 from tests.benchmarks.throughput import job_of_1024
 from tests.benchmarks.workloads import simulated
@@ -30,6 +31,27 @@ def growth(run):
         rows.append((f"{size:,}", f"{costs[0]:.2f}", f"{costs[1]:.2f}", f"{ratio:.2f}"))
         run.target(f"cost at {large:,} ranks over 64, frames of {size:,}", f"{ratio:.2f}", "≤ 1.5", ratio <= 1.5)
     table("Growth: CPU µs per event, as deployed", ["Events per frame", "64 ranks", f"{large:,} ranks", "Ratio"], rows)
+
+
+def real_time(run):
+    """A service that keeps up gets its frames a few at a time, which a backlog does not show."""
+    workload, rows = job_of_1024(run), []
+    with Service(run.kafka) as service:
+        service.turn(workload.every(7))
+        backlog = service.turn(workload).rate
+        for load in (0.1, 0.5):
+            events, began = service.counts()["events"], service.cpu_seconds()
+            pace(
+                run.kafka.brokers,
+                f"{service.prefix}.events",
+                workload.again().records,
+                load * backlog,
+                run.scaled(20, 2),
+            )
+            events = service.settle(lambda counts: not counts["lag"])["events"] - events
+            cost = (service.cpu_seconds() - began) / events
+            rows.append((f"{load:.0%}", f"{load * backlog:,.0f}", f"{cost * 1e6:.1f}", f"{cost * backlog:.2f}"))
+    table("Keeping up", ["Load", "Events per second", "CPU µs per event", "Over the cost on a backlog"], rows)
 
 
 def memory_and_scrape(run):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
-from statistics import median
+from statistics import mean, median
 
 from tests.benchmarks.contestants import Plain, Service, kafka_streams, quix_streams
 from tests.benchmarks.results import table
@@ -18,6 +18,8 @@ CONTESTANTS = {
     "streams": ("Kafka Streams", kafka_streams),
     "plain": ("the plain design", Plain),
 }
+_REAL_EVENTS = 4_000_000
+"""A turn then takes about as long as one of the simulator, and as the time between two checkpoints or scrapes."""
 _JVM_WARM_UPS = 6
 _PLAIN_SHARE = 7
 """The plain design gets every seventh source, or it would take most of the run."""
@@ -30,7 +32,7 @@ def job_of_1024(run):
 def measure(run):
     workloads = {
         f"simulator, {run.ranks(1024):,} ranks": job_of_1024(run),
-        "real traces": real_traces(run.scaled(1_000_000)),
+        "real traces": real_traces(run.scaled(_REAL_EVENTS)),
     }
     with ExitStack() as stack:
         chosen = [key for key in CONTESTANTS if key not in run.without]
@@ -45,31 +47,34 @@ def _contest(run, name, workload, contestants):
     for key, contestant in contestants.items():
         for warm_up in [workload] * _JVM_WARM_UPS if key == "streams" else [part]:
             contestant.turn(warm_up)
-    turns, yardsticks = defaultdict(list), []
+    turns, shares, yardsticks = defaultdict(list), defaultdict(list), []
     for _ in range(run.rounds):
         yardsticks.append(yardstick())
         for key, contestant in contestants.items():
-            turns[key].append(contestant.turn(part if key == "plain" else workload))
+            turns[key].append(turn := contestant.turn(part if key == "plain" else workload))
+            yardsticks.append(yardstick())
+            shares[key].append(turn.rate / mean(yardsticks[-2:]))
 
-    rates, unit = {key: median(turn.rate for turn in taken) for key, taken in turns.items()}, median(yardsticks)
+    rates = {key: median(turn.rate for turn in taken) for key, taken in turns.items()}
     rows = [
         (
             CONTESTANTS[key][0],
             f"{rates[key]:,.0f}",
             ", ".join(f"{turn.rate / 1e3:,.0f}" for turn in taken),
-            f"{rates[key] / unit:.3f}",
+            f"{median(shares[key]):.3f}",
             f"{taken[0].events:,}",
             f"{taken[0].trees:,}",
         )
         for key, taken in turns.items()
     ]
-    rows.append(("the yardstick", f"{unit:,.0f}", ", ".join(f"{y / 1e3:,.0f}" for y in yardsticks), 1, "", ""))
+    spread = f"{min(yardsticks) / 1e3:,.0f} to {max(yardsticks) / 1e3:,.0f}"
+    rows.append(("the yardstick", f"{median(yardsticks):,.0f}", spread, 1, "", ""))
     header = ["Contestant", "Events per CPU second", "Each turn, in thousands", "Of the yardstick", "Events", "Trees"]
     table(f"Throughput: {name}; {workload.events / len(workload.records):.0f} events per frame", header, rows)
 
     for key in ("deployed", "embedded"):
         if key in rates:
-            share = rates[key] / unit
+            share = median(shares[key])
             run.target(f"{CONTESTANTS[key][0]} ({name})", f"{share:.3f} of the yardstick", "≥ 0.08", share >= 0.08)
     for key, least in (("quix", 1.5), ("plain", 5), ("streams", None)):
         if key in rates and "stage1" in rates:

@@ -42,6 +42,12 @@ class Load(threading.Thread):
 
         asyncio.run(both())
 
+    def close(self):
+        """Before the broker goes."""
+        self.closing.set()
+        if self.is_alive():
+            self.join(30)
+
     def _jobs(self, lane, **shape):
         """One job after another, so that faults also meet beginnings and ends."""
         due_ns = self._began_ns

@@ -38,7 +38,7 @@ class Outcome:
 def run_trial(kafka, prefix, *, faults, seed, outage_seconds, say=print):
     rng, load = random.Random(seed), Load(kafka.brokers, prefix, seed)
     with Cluster(kafka, prefix, load, rng, outage_seconds) as cluster:
-        cluster.callback(load.closing.set)
+        cluster.callback(load.close)
         cluster.start_replica()
         cluster.start_replica()
         wait_until(cluster.is_settled, 90)

@@ -102,6 +102,14 @@ def test_times_written_as_numbers_are_exact_too(tmp_path):
     assert [(tree.begin_ns, tree.device_end_ns) for tree in trees_of(path)] == [(ns(10), ns(90))]
 
 
+def test_arguments_that_a_tool_rewrote_as_decimals_mean_the_same():
+    timeline = one_all_reduce()
+    expected = trace_of(timeline).events
+    for event in timeline.events:
+        event["args"] = json.loads(json.dumps(event.get("args")), parse_int=float)
+    assert trace_of(timeline).events == expected
+
+
 def test_newer_exports_name_their_group_and_its_size(trees):
     timeline = Timeline(library="Communication", lane="Group 10.0.0.1%eth0_60000_0_17 Communication")
     timeline.launch("hcom_allGather_", 10, 20, 1).communication("Launch_Ffts", 12, 15, level="communication")

@@ -165,3 +165,10 @@ def test_a_world_of_one_has_no_trees(shared_data):
     calls = sum(span["name"].startswith("c10d::") for span in spans_of(path))
     assert trees_of(path) == []
     assert read_kineto(gzip.decompress(path.read_bytes())).dropped == {"collective_without_kernel": calls}
+
+
+@pytest.mark.parametrize("folder", ["gloo-ddp-healthy", "nccl-collectives-healthy", "nccl-graph-healthy"])
+def test_integers_that_a_tool_rewrote_as_decimals_mean_the_same(folder):
+    data = gzip.decompress(min((RECORDED / folder).glob("*.gz")).read_bytes())
+    whole, rewritten = json.loads(data), json.loads(data, parse_int=float)
+    assert read_kineto(json.dumps(rewritten).encode()) == read_kineto(json.dumps(whole).encode())

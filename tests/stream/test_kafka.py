@@ -1,7 +1,12 @@
 import json
+import random
 import subprocess
 
-from launchtree.wire._encoding import encode_readable
+from launchtree.wire._encoding import encode_compact, encode_readable
+from launchtree.wire._events import Launch
+from tests.benchmarks.contestants import new_topics
+from tests.benchmarks.filling import fill
+from tests.benchmarks.workloads import Record
 from tests.components import free_port, wait_until
 from tests.core.making import collective, frame, ran
 from tests.running import RECORDED
@@ -33,6 +38,31 @@ def test_the_published_trees_are_those_of_the_trees_command(kafka, kcat, prefix,
         produce(kcat, kafka, prefix, encode_readable(frame(0)))
         wait_until(lambda: again.total("launchtree_frames_total", training_job="job"))
         assert again.total("launchtree_trees_total") == 0
+
+
+def test_frames_that_exceed_a_partitions_share_of_a_fetch_are_read_from_all_partitions(kafka):
+    rng, prefix = random.Random(0), new_topics(kafka)
+    frames = [
+        frame(seq, [Launch(7, n, n, rng.randbytes(500).hex()) for n in range(800)], rank=rank)
+        for seq in range(2)
+        for rank in range(12)
+    ]
+    fill(kafka.brokers, f"{prefix}.events", [Record(one.source, encode_compact(one), 800) for one in frames])
+    with Service("--brokers", kafka.brokers, "--prefix", prefix) as service:
+        wait_until(lambda: service.total("launchtree_frames_total") == len(frames))
+        assert service.total("launchtree_events_total") == 800 * len(frames)
+
+
+def test_a_key_goes_to_kafkas_usual_partition(kafka, kcat, prefix, on_kafka):
+    launchtree("simulate", "--ranks", 16, "--steps", 1, *on_kafka)
+
+    def places(topic):
+        command = [kcat, "-b", kafka.brokers, "-C", "-q", "-e", "-t", f"{prefix}.{topic}", "-f", "%k %p\\n"]
+        return set(subprocess.check_output(command, timeout=60).splitlines())
+
+    with Service(*on_kafka):
+        wait_until(lambda: len(places("trees")) >= 16)
+    assert places("trees") == places("events")
 
 
 def test_a_bad_record_from_kcat_is_counted_and_the_next_is_processed(kafka, kcat, prefix, on_kafka):

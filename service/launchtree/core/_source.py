@@ -81,7 +81,7 @@ class Source:
 
     def close(self) -> None:
         """Bring out or count everything that is held."""
-        self.age_ns += MAX_GRAPH_IDLE_NS + 1
+        self.age_ns += MAX_GRAPH_IDLE_NS + 1  # past the longest that anything is kept
         self._expire(threads=True)
         self._release(list(self.held))
         self.memory.counters = {thread: cache.trees for thread, cache in self.threads.items() if cache.trees}

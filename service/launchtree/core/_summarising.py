@@ -9,12 +9,12 @@ from launchtree.core._limits import MAX_GROUPS
 from launchtree.core._records import Finished, OpenTree
 from launchtree.wire import _tags as tags
 from launchtree.wire._changes import TensorChange
+from launchtree.wire._collectives import POINT_TO_POINT
 from launchtree.wire._events import Execution, Membership, StepTag
 from launchtree.wire._frames import Frame
 from launchtree.wire._limits import MAX_INTEGER
 from launchtree.wire._summaries import Call, HostSide, Summary, Totals
 
-POINT_TO_POINT = frozenset({"send", "recv", "batch_send_recv"})
 _STEP_EDGES = (tags.MODEL_BEGIN, tags.ITERATION_END, tags.STEP_BEGIN)
 _WORKING = (None, "", "train", "training")
 _MAX_AHEAD = 1024

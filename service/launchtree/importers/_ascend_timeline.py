@@ -230,7 +230,7 @@ def _device(event: _Event) -> int:
 
 def _id(value: object, limit: int = MAX_INTEGER) -> int | None:
     """A number, unless it is one of the vendor's ways to write "none"."""
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
+    if (type(value) is str and re.fullmatch(r"[0-9]{1,19}", value)) or (type(value) is float and value.is_integer()):
         value = int(value)
     return value if type(value) is int and 0 <= value <= limit and value != _NO_ID else None
 

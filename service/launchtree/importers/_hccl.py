@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from launchtree.importers._ascend_timeline import Op, Transfer
-from launchtree.wire._collectives import op_name
+from launchtree.wire._collectives import POINT_TO_POINT, op_name
 from launchtree.wire._events import OpInfo
 from launchtree.wire._limits import MAX_INTEGER
 
@@ -26,7 +26,6 @@ _DTYPES = {
     "FP8E8M0": ("float8_e8m0fnu", 1),
 }
 _COUNTED_PER_RANK = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
-_POINT_TO_POINT = ("send", "recv", "batch_send_recv")
 _UNEVEN = re.compile(r"(alltoall|allgather|reducescatter)_?v", re.IGNORECASE)
 _NAME = re.compile(r"(?P<item>.*)_(?P<group>\d{1,20})_(?P<ordinal>-?\d{1,18})_\d+")
 _LANE_NAME = re.compile(r"Group (?!\d{1,4} )(.+) Communication")
@@ -113,7 +112,7 @@ def _group_sizes(calls: Iterable[Call]) -> dict[str | None, int]:
         for transfer in call.transfers:
             if transfer.remote:
                 partial.add(call.group)
-            if call.op not in _POINT_TO_POINT:
+            if call.op not in POINT_TO_POINT:
                 met[call.group].update((transfer.rank, transfer.peer))
     return {
         group: len(ranks)
@@ -132,7 +131,7 @@ def _number(calls: Sequence[Call], infos: Sequence[OpInfo]) -> None:
     for call, info in order:
         if call.ordinal is None:
             continue
-        if info.op in _POINT_TO_POINT:
+        if info.op in POINT_TO_POINT:
             exchanges[call.group] += 1
             peers = frozenset(transfer.peer for transfer in call.transfers)
             # `info.peer` stays unset: this is a rank within the group, and the file does not list its members.

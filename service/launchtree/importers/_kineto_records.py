@@ -110,13 +110,14 @@ class Records:
 
 
 def natural(value: object, most: int = MAX_INTEGER) -> int | None:
-    """A whole number that the wire can carry, also where the file quotes it."""
-    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+    """A whole number that the wire can carry, also where the file quotes it or writes it as `9.0`."""
+    if (type(value) is str and value.isdecimal() and len(value) < 20) or (type(value) is float and value.is_integer()):
         value = int(value)
     return value if type(value) is int and 0 <= value <= most else None
 
 
 def text(value: object) -> str | None:
+    value = natural(value) if type(value) is float else value
     return str(value)[:MAX_TEXT] if type(value) in (str, int) and value != "" else None
 
 
@@ -171,7 +172,7 @@ class _Threads(dict[tuple[object, object], int]):
         self._spare = LAST_THREAD
 
     def __missing__(self, key: tuple[object, object]) -> int:
-        spelled = (str(key[0]), str(key[1]))
+        spelled = (text(key[0]) or str(key[0]), text(key[1]) or str(key[1]))
         if spelled != key:
             thread = self[spelled]
         elif (tid := natural(key[1], LAST_THREAD)) is not None and tid not in self._taken:

@@ -3,14 +3,13 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
 from launchtree.core._overview import MAX_DETAILED, Overview, build_overview
 from launchtree.core._report import Report, build_report
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
 from launchtree.metrics._snapshot import Snapshot
-from launchtree.stream._process import Process
+from launchtree.stream._process import Process, pause
 from launchtree.stream._settings import Settings
 from launchtree.wire._decoding import FrameError, decode_frame
 from launchtree.wire._findings import Finding
@@ -70,8 +69,7 @@ class Embedded:
     async def run(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             self.tick(time.time_ns())
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(stop.wait(), _TICK_SECONDS)
+            await pause(stop, _TICK_SECONDS)
 
     def not_ready(self) -> str | None:
         return None

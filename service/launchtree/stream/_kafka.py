@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -20,7 +19,7 @@ from launchtree.stream._findings_log import follow_findings
 from launchtree.stream._follower import Follower
 from launchtree.stream._member import end_stray_tasks
 from launchtree.stream._outbox import Outbox, is_passing
-from launchtree.stream._process import Process
+from launchtree.stream._process import Process, pause
 from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
 from launchtree.stream._stage2_worker import Stage2Worker
@@ -51,7 +50,7 @@ class Replica:
                 _log.warning("%s; starting again from the checkpoints", error)
                 patience_seconds = inf
                 end_stray_tasks()
-                await _pause(stop, 1)
+                await pause(stop, 1)
 
     async def _work(self, stop: asyncio.Event) -> None:
         connection, process = self._connection, self._process
@@ -133,7 +132,7 @@ class Replica:
                         "%s; trying %s", error, "on" if patience_seconds == inf else f"for {patience_seconds:g} s"
                     )
                 warned = True
-                await _pause(stop, 0.5)
+                await pause(stop, 0.5)
             else:
                 return True
         return False
@@ -150,9 +149,4 @@ class Replica:
                 record = msgspec.msgpack.encode(Forwarded(VERSION, watermarks=watermarks, partitions=partitions))
                 for partition in await outbox.partitions_of(topics.PROGRESS):
                     await outbox.send(topics.PROGRESS, None, record, partition)
-            await _pause(stop, _WATERMARK_SECONDS)
-
-
-async def _pause(stop: asyncio.Event, seconds: float) -> None:
-    with suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(stop.wait(), seconds)
+            await pause(stop, _WATERMARK_SECONDS)

@@ -1,8 +1,10 @@
 """What a service process has once, whichever partitions it owns: its counters, its findings and its log."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
+from contextlib import suppress
 
 from launchtree.core._board import Board
 from launchtree.core._limits import MAX_DETAIL
@@ -14,6 +16,12 @@ from launchtree.wire._findings import Finding
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())  # only the service logs findings; a report prints them
 _QUIET_SECONDS = 10
+
+
+async def pause(stop: asyncio.Event, seconds: float) -> None:
+    """Sleep, unless the process is told to stop."""
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(stop.wait(), seconds)
 
 
 class Process:

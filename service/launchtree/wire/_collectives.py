@@ -22,6 +22,7 @@ _OPS = {
 }
 """Longer spellings stand before those that they contain."""
 
+POINT_TO_POINT = frozenset({"send", "recv", "batch_send_recv"})
 NEED_EVERY_RANK = frozenset({"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier", None})
 """No rank finishes one of these before all have entered it. An undescribed collective is taken to be one."""
 
