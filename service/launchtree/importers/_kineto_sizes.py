@@ -52,8 +52,8 @@ def _elements(shape: object) -> int | None:
         parts = [_elements(part) for part in shape]
         return None if None in parts else sum(filter(None, parts))
     elements = 1
-    for length in shape:
-        if type(length) is not int or not 0 <= elements * length <= MAX_INTEGER:
+    for length in map(natural, shape):
+        if length is None or elements * length > MAX_INTEGER:
             return None
         elements *= length
     return elements
