@@ -73,9 +73,35 @@ def test_a_communication_that_reaches_further_back_is_counted():
     assert len(numbers) >= COMPUTE_TAIL
 
 
+def test_they_are_bounded_also_if_spans_keep_bringing_them_back():
+    batches = []
+    for at in range(0, 3000, 30):
+        span = Operator(7, START + at * APART, START + (at + 29) * APART, "op", "execute")
+        batches += [kernels(range(at, at + 30)), [span]]
+    stages, _ = crowded(*batches)
+    assert stages.stages[0].cache_sizes()["unclaimed"] <= 2 * COMPUTE_TAIL
+    assert stages.tallies.jobs["job"].operators[None]["execute"]["op"].device_ns == 3000 * 10
+
+
+def test_after_a_clock_was_set_back_they_are_bounded_and_whole_communications_count_as_whole():
+    before = [kernels(range(at, at + 20)) for at in range(10**6, 10**6 + 400, 20)]
+    after = [[*kernels(range(at, at + 20)), *around(at + 19, at + 19)] for at in range(0, 4000, 20)]
+    stages, trees = crowded(*before, *after)
+    assert len(trees) == len(after)
+    assert stages.stages[0].cache_sizes()["unclaimed"] <= 1200
+    assert stages.tallies.dropped() == {}
+
+
+def test_tasks_of_one_time_keep_their_order():
+    first, launch, execution, *rest = kernels(range(20), 0)
+    _, (tree,) = crowded([first, launch, *rest, *kernels([50, 51])], [execution, *around(0, 0)])
+    assert [task["task"] for task in tree["communications"][0]["tasks"]] == list(range(20))
+
+
 def test_a_number_too_large_to_pack_loses_nothing():
-    _, (tree,) = crowded(kernels([0, 2**70, *range(1, 30)], 0), around(0, 0))
-    assert len(tree["communications"][0]["tasks"]) == 31
+    huge = [Task(7, START, 0, 3, 2**70), Launch(7, START, START, "k"), ran(2**70, START, START)]
+    _, (tree,) = crowded([*huge, *kernels(range(1, 30))], around(0, 29))
+    assert len(tree["communications"][0]["tasks"]) == 30
 
 
 def test_they_change_no_tree_and_no_figure():

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from launchtree.core._stage1 import Stage1
+from launchtree.core._tallies import Tallies
 from launchtree.wire._decoding import decode_frame
 from launchtree.wire._encoding import encode_compact
-from launchtree.wire._events import Communication, Execution, Launch, OpInfo, Task
+from launchtree.wire._events import Communication, Execution, Launch, OpInfo, StepTag, Task
 from tests.core.making import collective, frame, ran, spans
 from tests.running import run_frames
 
@@ -147,3 +149,18 @@ def test_times_and_launch_ids_beyond_a_double_stay_exact():
     at, thread = 2**60 + 1, 2**47 + 1
     trees = run_frames([frame(0, [*collective(at, 1, thread=thread), ran(1, at + 6, at + 8)])])[1]
     assert (trees[0].launch_id, spans(trees)) == (thread * 2**32, [(at + 6, at + 8)])
+
+
+def test_a_steps_first_call_is_the_replay_that_came_first_wherever_frames_are_cut():
+    info = {"op": "all_reduce", "group": "world", "group_size": 2}
+    events = collective(0, 1, aging=False, info=info | {"seq": 0})
+    for step in range(1, 4):
+        at = 1000 * step
+        events += [StepTag(0, step, 0, 0, at), ran(1, at + 10, at + 20), ran(1, at + 30, at + 40)]
+        events += [*collective(at + 50, 10 + step, info=info | {"seq": step}), ran(10 + step, at + 60, at + 70)]
+    for size in (1, len(events)):
+        stage = Stage1(Tallies())
+        for seq, at in enumerate(range(0, len(events), size)):
+            stage.consume(frame(seq, events[at : at + size]), {}, 0)
+        calls = [call for summary in stage.take_summaries()["job"] for call in summary.calls]
+        assert [call.starts_step for call in calls] == [True, False, False] * 3

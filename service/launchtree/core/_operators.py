@@ -12,7 +12,7 @@ from launchtree.wire._events import Operator
 
 def claim_tasks(span: Operator, cache: ThreadCache, tally: OperatorTally) -> None:
     for shelf in cache.shelves:
-        if shelf.nameless_ns >= span.begin_ns:
+        if span.begin_ns <= shelf.nameless_ns and shelf.since_ns <= span.end_ns:
             cache.unshelve()
             break
     for queued in reversed(cache.tasks):

@@ -216,7 +216,12 @@ class Source:
             self._finish(tree, 1, [queued.execution for queued in tree.tasks])
 
     def _finish(self, tree: OpenTree, run: int, executions: list[Execution | None]) -> None:
-        self.finished.append(Finished(tree, run, executions, device_span(tree, run, executions)))
+        span = device_span(tree, run, executions)
+        if tree.captured and span is not None:
+            if tree.starts_step:
+                self._bring_out()  # That was said of its last replay.
+            self.summariser.note_launch(tree)
+        self.finished.append(Finished(tree, run, executions, span))
 
     def _bring_out(self) -> None:
         runs = self.finished

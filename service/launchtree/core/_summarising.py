@@ -88,8 +88,6 @@ class Summariser(Struct, gc=False):
             if span is None:
                 self.note_unfinished(tree, finished.run)
                 continue
-            if tree.captured:
-                self.note_launch(tree)
             begin_ns, end_ns = span.begin_ns, span.end_ns
             if done < len(computed) and computed[done].end_ns <= end_ns:
                 batch = []

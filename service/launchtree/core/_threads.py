@@ -15,6 +15,8 @@ from launchtree.wire._events import Communication, Launch, OpInfo
 
 SHELF_TASKS = 12
 """The fewest that are worth packing."""
+_LARGEST_SHELF = 32
+"""A shelf is let go whole."""
 _MAX_RECENT = MAX_UNCLAIMED // 8
 
 
@@ -90,7 +92,7 @@ class ThreadCache:
         if span.end_ns < span.begin_ns:
             tally.drop("end_before_begin")
             return
-        if any(shelf.until_ns >= span.begin_ns for shelf in self.shelves):
+        if any(span.begin_ns <= shelf.until_ns and shelf.since_ns <= span.end_ns for shelf in self.shelves):
             self.unshelve()
         inside = self.tasks_inside(span.begin_ns, span.end_ns)
         tasks = self.tasks[inside]
@@ -99,7 +101,7 @@ class ThreadCache:
             return
         del self.tasks[inside]
         self.nameless_ns = self.latest_ns  # Its tree will need a name, even if its tasks have one.
-        if span.begin_ns <= self.trimmed_ns and tasks[0].compute:
+        if span.begin_ns <= self.trimmed_ns <= span.end_ns and tasks[0].compute:
             tally.drop("truncated_communication")
         if len(self.communications) >= MAX_UNCLAIMED:
             del self.communications[0]
@@ -128,16 +130,18 @@ class ThreadCache:
     def shelve(self) -> None:
         """Pack away the compute tasks that have run, and let go of the shelves that the tail no longer reaches."""
         tasks, shelves = self.tasks, self.shelves
-        # The latest stay, for the operators that are still open around them.
-        older = tasks[:-2]
-        done = [queued for queued in older if queued.compute and queued.execution is not None]
+        # The last two stay, for the operators that are still open around them. Tasks of one time stay or go together,
+        # since nothing else records their order.
+        staying = {queued.task.time_ns for queued in tasks if not queued.compute or queued.execution is None}
+        staying.update(map(_queued_ns, tasks[-2:]))
+        done = [queued for queued in tasks if queued.task.time_ns not in staying]
         if len(done) < SHELF_TASKS:
             return
         with suppress(OverflowError):  # a file's nonsense
-            shelves.append(pack(done))
-            tasks[:-2] = [queued for queued in older if not queued.compute or queued.execution is None]
+            shelves += [pack(done[at : at + _LARGEST_SHELF]) for at in range(0, len(done), _LARGEST_SHELF)]
+            tasks[:] = [queued for queued in tasks if queued.task.time_ns in staying]
         while shelves and self._is_past(shelves[0], shelves[1:]):
-            self.trimmed_ns = max(self.trimmed_ns, shelves.pop(0).until_ns)
+            self.trimmed_ns = shelves.pop(0).until_ns
 
     def unshelve(self) -> None:
         self.tasks[:0] = [queued for shelf in self.shelves for queued in unpack(shelf)]
@@ -147,7 +151,7 @@ class ThreadCache:
     def find_latest(self) -> None:
         self.latest_ns = self.nameless_ns = max(
             [
-                self.trimmed_ns,
+                -1,
                 *(queued.task.time_ns for queued in self.tasks[-1:]),
                 *(shelf.until_ns for shelf in self.shelves),
                 *(claimed.span.end_ns for claimed in self.communications[-1:]),
@@ -191,8 +195,8 @@ class ThreadCache:
         old = max(min(recent, len(tasks) - COMPUTE_TAIL), len(tasks) - _MAX_RECENT)
         unclaimed = [queued for queued in tasks[:old] if not queued.compute]
         if len(unclaimed) < old:
-            self.trimmed_ns = max(self.trimmed_ns, tasks[old - 1].task.time_ns)
-            self.shelves = [shelf for shelf in self.shelves if shelf.until_ns > tasks[old - 1].task.time_ns]
+            self.trimmed_ns = tasks[old - 1].task.time_ns
+            self.shelves = [shelf for shelf in self.shelves if shelf.until_ns > self.trimmed_ns]
         tally.drop("unclaimed_task", len(unclaimed) - MAX_UNCLAIMED)
         tasks[:old] = unclaimed[-MAX_UNCLAIMED:]
         self.trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)

@@ -20,8 +20,9 @@ _log = logging.getLogger(__name__)
 _POLL_MS = 100
 _WORTH_FETCHING_BYTES = 2**17
 """Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames triples the cost."""
-_SHARE_BYTES = 2**18
-"""Partitions catch up side by side in small steps, since stage 2 has to hold whatever one is ahead of another."""
+_SHARE_BYTES = 2**19
+"""Of a fetch, for each partition. They catch up side by side, since stage 2 has to hold whatever one is ahead of
+another. It is no less than our producers' batches: a larger batch comes only when its partition is asked for first."""
 _UNHEARD_SECONDS = 5
 _HANDOVER_SECONDS = 20
 
@@ -54,7 +55,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             auto_offset_reset="earliest",
             fetch_max_wait_ms=_POLL_MS,
             fetch_min_bytes=_WORTH_FETCHING_BYTES,
-            fetch_max_bytes=2**22,
+            fetch_max_bytes=16 * _SHARE_BYTES,
             max_partition_fetch_bytes=_SHARE_BYTES,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 6),
