@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 from tests.benchmarks import freshness, importing, publishing, scaling, throughput
 from tests.benchmarks.results import Run, table
+from tests.benchmarks.yardstick import yardstick
 from tests.components.kafka import Kafka
 
 PARTS = {
@@ -48,14 +49,15 @@ def main():
         if parts != ["import"]:
             stack.enter_context(run.kafka)
         for part in parts:
-            began = time.monotonic()
+            began, before = time.monotonic(), yardstick()
             try:
                 PARTS[part](run)
             except Exception:
                 traceback.print_exc()
                 failed.append(part)
                 run.target(part, "could not be measured", holds=False)
-            print(f"{part} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+            took = f"`{part}` took {time.monotonic() - began:.0f} s"
+            print(f"\n{took}. The yardstick was {before:,.0f} before it and {yardstick():,.0f} after.", flush=True)
     table("Targets", ["What", "Measured", "Target", "Holds"], run.targets)
     return f"could not measure: {', '.join(failed)}" if failed else 0
 

@@ -130,6 +130,8 @@ class ThreadCache:
     def shelve(self) -> None:
         """Pack away the compute tasks that have run, and let go of the shelves that the tail no longer reaches."""
         tasks, shelves = self.tasks, self.shelves
+        if len(tasks) > 2 * _MAX_RECENT:
+            return  # Most of so many are no compute, and looking through them at each frame would cost too much.
         # The last two stay, for the operators that are still open around them. Tasks of one time stay or go together,
         # since nothing else records their order.
         staying = {queued.task.time_ns for queued in tasks if not queued.compute or queued.execution is None}
