@@ -3,7 +3,8 @@
 import gzip
 import subprocess
 import sys
-from statistics import median
+from concurrent.futures import ThreadPoolExecutor
+from statistics import mean, median
 
 import msgspec
 
@@ -36,17 +37,31 @@ def measure(run):
 
 
 def _linearity(run):
-    rows, costs = [], []
-    for wanted in (60, 250, 1000):
-        path = _repeated(run, run.scaled(wanted, 2))
+    """The machine drifts during a long import, so the small file is loaded over and over beside it."""
+
+    def cost(path):
         (seconds, before, peak), size = _load(sys.executable, "launchtree", path), path.stat().st_size / 1e6
+        return size, seconds, peak, seconds / size, (peak - before) / size
+
+    rows, small = [], _repeated(run, run.scaled(60, 2))
+    for wanted in (250, 1000):
+        path = _repeated(run, run.scaled(wanted, 3))
+        with ThreadPoolExecutor(1) as pool:
+            loading, beside = pool.submit(cost, path), [cost(small)]
+            while not loading.done():
+                beside.append(cost(small))
         path.unlink()
-        costs.append((seconds / size * 1e3, (peak - before) / size))
-        rows.append((f"{size:,.0f}", f"{seconds:.1f}", f"{peak:,.0f}", *(f"{cost:.2f}" for cost in costs[-1])))
-    table("Import by size", ["MB", "CPU seconds", "Peak MB", "ms per MB", "MB added per MB"], rows)
-    for what, small, large in zip(("time", "memory"), costs[0], costs[-1], strict=True):
-        what = f"import's {what} per MB, at {rows[-1][0]} MB over {rows[0][0]} MB"
-        run.target(what, f"{large / small:.2f}", "linear: ≤ 1.25", large <= 1.25 * small)
+        (size, seconds, peak, *costs), (small_size, _, _, *usual) = (
+            loading.result(),
+            map(mean, zip(*beside, strict=True)),
+        )
+        ratios = [large / small for large, small in zip(costs, usual, strict=True)]
+        rows.append((f"{size:,.0f}", f"{seconds:.1f}", f"{peak:,.0f}", *(f"{ratio:.2f}" for ratio in ratios)))
+    header = ["MB", "CPU seconds", "Peak MB", "Time per MB", "Memory per MB"]
+    table(f"Import by size, over a file of {small_size:.0f} MB", header, rows)
+    for what, ratio in zip(("time", "memory"), ratios, strict=True):
+        what = f"import's {what} per MB, at {size:,.0f} MB over {small_size:.0f} MB"
+        run.target(what, f"{ratio:.2f}", "linear: ≤ 1.25", ratio <= 1.25)
 
 
 def _load(python, tool, path):

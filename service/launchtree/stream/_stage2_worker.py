@@ -9,6 +9,7 @@ from launchtree.core._stage2 import Stage2
 from launchtree.stream._outbox import Outbox
 from launchtree.stream._process import Process
 from launchtree.wire._decoding import FrameError
+from launchtree.wire._sharing import share_names
 from launchtree.wire._summaries import Forwarded
 
 _decode = msgspec.msgpack.Decoder(Forwarded).decode
@@ -26,6 +27,7 @@ class Stage2Worker:
         except (msgspec.DecodeError, UnicodeError) as error:
             self.reject(record, FrameError("bad_summary", str(error)))
         else:
+            share_names(forwarded)
             self.stage.consume(forwarded)
 
     def reject(self, record: Any, error: FrameError) -> None:

@@ -18,6 +18,7 @@ from launchtree.wire import _readable
 from launchtree.wire._events import KINDS, Communication, Execution, Launch, Operator, OpInfo, Task
 from launchtree.wire._frames import Frame, Progress
 from launchtree.wire._limits import MAX_EVENTS, MAX_FRAME_BYTES, MAX_PROGRESS, VERSION
+from launchtree.wire._sharing import shared
 
 
 class FrameError(ValueError):
@@ -43,9 +44,6 @@ _EVENTS: Any = Annotated[list[Raw], Meta(max_length=MAX_EVENTS)]
 _LANES: Any = Annotated[list[Raw], Meta(max_length=MAX_PROGRESS)]
 _MAX_COMMAS = MAX_FRAME_BYTES // 8
 """JSON does not say how long an array is before it has been read. Fields with names take more than 8 bytes each."""
-_shared: dict[str, str] = {}
-"""Every rank's every frame has the same few names. The events that are kept then share one copy of each."""
-_MAX_SHARED = 8192
 
 
 def decode_frame(data: bytes) -> tuple[Frame, Mapping[str, int]]:
@@ -157,9 +155,7 @@ def _salvage(
 
 
 def _resolve_texts(frame: Frame, skipped: _Skipped) -> None:
-    strings, frame.strings, bad = list(map(_shared.setdefault, frame.strings, frame.strings)), [], set()
-    if len(_shared) > _MAX_SHARED:
-        _shared.clear()
+    strings, frame.strings, bad = shared(frame.strings), [], set()
     event: Any
     # This loop sees every event. A branch for each common kind lets the interpreter specialise it to that struct.
     for event in frame.events:
