@@ -43,14 +43,14 @@ def test_the_published_trees_are_those_of_the_trees_command(kafka, kcat, prefix,
 def test_frames_that_exceed_a_partitions_share_of_a_fetch_are_read_from_all_partitions(kafka):
     rng, prefix = random.Random(0), new_topics(kafka)
     frames = [
-        frame(seq, [Launch(7, n, n, rng.randbytes(500).hex()) for n in range(800)], rank=rank)
+        frame(seq, [Launch(7, n, n, rng.randbytes(500).hex()) for n in range(1200)], rank=rank)
         for seq in range(2)
         for rank in range(12)
     ]
-    fill(kafka.brokers, f"{prefix}.events", [Record(one.source, encode_compact(one), 800) for one in frames])
+    fill(kafka.brokers, f"{prefix}.events", [Record(one.source, encode_compact(one), 1200) for one in frames])
     with Service("--brokers", kafka.brokers, "--prefix", prefix) as service:
         wait_until(lambda: service.total("launchtree_frames_total") == len(frames))
-        assert service.total("launchtree_events_total") == 800 * len(frames)
+        assert service.total("launchtree_events_total") == 1200 * len(frames)
 
 
 def test_a_key_goes_to_kafkas_usual_partition(kafka, kcat, prefix, on_kafka):

@@ -21,6 +21,8 @@ from launchtree.wire._trees import Tree
 _THREAD_SWEEP_NS = 30 * SECOND_NS
 _MAX_UNNAMED = 32
 _MAX_HELD = 1024
+_MAX_FINISHED = 1024
+"""One event can end thousands of replays of a large graph."""
 
 
 class Source:
@@ -222,6 +224,8 @@ class Source:
                 self._bring_out()  # That was said of its last replay.
             self.summariser.note_launch(tree)
         self.finished.append(Finished(tree, run, executions, span))
+        if len(self.finished) >= _MAX_FINISHED:
+            self._bring_out()
 
     def _bring_out(self) -> None:
         runs = self.finished

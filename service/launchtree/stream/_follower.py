@@ -19,10 +19,10 @@ from launchtree.wire._decoding import FrameError
 _log = logging.getLogger(__name__)
 _POLL_MS = 100
 _WORTH_FETCHING_BYTES = 2**17
-"""Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames triples the cost."""
+"""Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames doubles the cost."""
 _SHARE_BYTES = 2**19
 """Of a fetch, for each partition. They catch up side by side, since stage 2 has to hold whatever one is ahead of
-another. It is no less than our producers' batches: a larger batch comes only when its partition is asked for first."""
+another. A larger batch, which is rare, comes only when its partition happens to be asked for first."""
 _UNHEARD_SECONDS = 5
 _HANDOVER_SECONDS = 20
 
