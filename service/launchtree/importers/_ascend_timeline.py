@@ -4,7 +4,6 @@ A timeline is a Chrome trace whose "processes" are layers: the framework's, CANN
 the collective library's ops with their steps. A `connection_id` ties a device record to the host span that queued it.
 """
 
-import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from launchtree.importers._numbers import natural
 from launchtree.wire._limits import MAX_INTEGER, MAX_RANK, MAX_TEXT
 
 _NO_ID = 2**32 - 1
@@ -230,9 +230,8 @@ def _device(event: _Event) -> int:
 
 def _id(value: object, limit: int = MAX_INTEGER) -> int | None:
     """A number, unless it is one of the vendor's ways to write "none"."""
-    if (type(value) is str and re.fullmatch(r"[0-9]{1,19}", value)) or (type(value) is float and value.is_integer()):
-        value = int(value)
-    return value if type(value) is int and 0 <= value <= limit and value != _NO_ID else None
+    number = natural(value, limit)
+    return None if number == _NO_ID else number
 
 
 def _text(value: object) -> str:

@@ -5,9 +5,10 @@ from collections import Counter
 from launchtree.importers._kineto_calls import find_work
 from launchtree.importers._kineto_groups import Groups
 from launchtree.importers._kineto_ops import describe_calls
-from launchtree.importers._kineto_records import natural, read_records
+from launchtree.importers._kineto_records import read_records
 from launchtree.importers._kineto_steps import step_tags
 from launchtree.importers._kineto_timeline import Timeline
+from launchtree.importers._numbers import natural
 from launchtree.importers._trace import Trace
 from launchtree.wire._limits import MAX_RANK
 

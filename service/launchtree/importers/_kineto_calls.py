@@ -11,8 +11,9 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from launchtree.importers._kineto_records import Kernel, Records, Span, natural
+from launchtree.importers._kineto_records import Kernel, Records, Span
 from launchtree.importers._kineto_sizes import argument_elements, input_elements
+from launchtree.importers._numbers import natural
 from launchtree.wire._collectives import op_name
 
 _LIBRARY_KERNEL = re.compile(r"(?:\(anonymous namespace\)|[^(<])*?(?<![a-z_])(?:nccl|rccl|msccl)", re.IGNORECASE)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from launchtree.importers._kineto_records import natural, text
+from launchtree.importers._kineto_records import text
+from launchtree.importers._numbers import natural
 from launchtree.wire._collectives import member_runs
 from launchtree.wire._events import Membership
 from launchtree.wire._limits import MAX_RANK

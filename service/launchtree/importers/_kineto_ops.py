@@ -9,8 +9,9 @@ from typing import Any
 
 from launchtree.importers._kineto_calls import Call
 from launchtree.importers._kineto_groups import Group, Groups, group_size
-from launchtree.importers._kineto_records import natural, text
+from launchtree.importers._kineto_records import text
 from launchtree.importers._kineto_sizes import size_from_arguments, size_from_shapes
+from launchtree.importers._numbers import natural
 from launchtree.wire._collectives import op_name
 from launchtree.wire._events import OpInfo
 

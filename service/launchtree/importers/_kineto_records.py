@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from launchtree.importers._numbers import natural
 from launchtree.wire._events import Operator
 from launchtree.wire._limits import MAX_INTEGER, MAX_TEXT
 
@@ -107,13 +108,6 @@ class Records:
     """In order of their beginning, parents before children."""
     operators: list[Operator] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
-
-
-def natural(value: object, most: int = MAX_INTEGER) -> int | None:
-    """A whole number that the wire can carry, also where the file quotes it or writes it as `9.0`."""
-    if (type(value) is str and value.isdecimal() and len(value) < 20) or (type(value) is float and value.is_integer()):
-        value = int(value)
-    return value if type(value) is int and 0 <= value <= most else None
 
 
 def text(value: object) -> str | None:

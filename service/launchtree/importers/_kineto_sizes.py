@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from launchtree.importers._kineto_records import Span, natural, text
+from launchtree.importers._kineto_records import Span, text
+from launchtree.importers._numbers import natural
 from launchtree.wire._limits import MAX_INTEGER
 
 _SPELLINGS = {

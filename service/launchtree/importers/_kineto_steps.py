@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from launchtree.importers._kineto_calls import Call
-from launchtree.importers._kineto_records import Span, natural
+from launchtree.importers._kineto_records import Span
+from launchtree.importers._numbers import natural
 from launchtree.wire._events import Operator, OpInfo, StepTag
 from launchtree.wire._limits import MAX_INTEGER
 from launchtree.wire._tags import ALL_REDUCE, BACKWARD_END, FORWARD_BEGIN, GET_NEXT, MODEL_BEGIN, MODEL_END
