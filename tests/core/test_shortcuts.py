@@ -17,8 +17,7 @@ from tests.running import RECORDED
 
 def by_the_rules(source, events):
     for event in events:
-        kind = KINDS[type(event)]
-        source.tally.events[kind] = source.tally.events.get(kind, 0) + 1
+        source.tally.events[KINDS[type(event)]] += 1
         match event:
             case Task():
                 key = (event.device, event.stream, event.batch, event.task)

@@ -19,7 +19,7 @@ def compare(job: Job, lane: Lane, number: Number, match: Match, call: Call, cont
     if differs and match.disputed_ns is None:
         match.disputed_ns = job.heard_ns
         lane.disputed.add(number)
-    if lane.disputed and number in lane.disputed and len(match.calls) == job.size_of(lane):
+    if number in lane.disputed and len(match.calls) == job.size_of(lane):
         _judge(job, lane, number, match, context)
 
 

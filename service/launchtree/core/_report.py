@@ -88,9 +88,7 @@ def build_report(tallies: Tallies, jobs: Iterable[Job], findings: list[Finding])
         report.notes += _notes(job)
     for name, tally in tallies.jobs.items():
         ranks = sorted(nodes.get(name, ()))
-        report.jobs.append(
-            JobRow(name, ranks, tally.frames, tally.lost_frames, sum(tally.events.values()), tally.trees)
-        )
+        report.jobs.append(JobRow(name, ranks, tally.frames, tally.lost_frames, tally.events.total(), tally.trees))
         for op in sorted({op for op, _ in tally.collectives}):
             report.collectives.append(
                 _row(name, op, [sized for key, sized in tally.collectives.items() if key[0] == op])

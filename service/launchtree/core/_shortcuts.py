@@ -24,7 +24,6 @@ def route(source: "Source", events: list[Event]) -> None:
     waiting, early, contests, latest = pairing.queued, pairing.early, pairing.contests, pairing.latest
     kernels, executes = source.operators["launch"], source.operators["execute"]
     known_kernel, known_execute = kernels.get, executes.get
-    counts = tally.events
     operators = tasks = launches = executions = infos = communications = 0
     thread, cache = -1, _NO_THREAD
     # The thread's last task, with the cache's two times as they were before it; or the communication that took it.
@@ -167,10 +166,9 @@ def route(source: "Source", events: list[Event]) -> None:
             last = None
 
         else:
-            kind = KINDS[type(event)]
-            counts[kind] = counts.get(kind, 0) + 1
+            tally.events[KINDS[type(event)]] += 1
             source.add_other(event)
 
     for kind, count in zip(_COUNTED, (operators, tasks, launches, executions, infos, communications), strict=True):
         if count:
-            counts[kind] = counts.get(kind, 0) + count
+            tally.events[kind] += count

@@ -13,7 +13,7 @@ from launchtree.core._steps import Steps
 from launchtree.core._summarising import Summariser
 from launchtree.core._tallies import JobTally
 from launchtree.core._tensors import Tensors
-from launchtree.core._threads import SHELF_TASKS, ThreadCache
+from launchtree.core._threads import ThreadCache
 from launchtree.wire._events import Event, Execution, Launch, Membership, Operator, Snapshot, StepTag, Task
 from launchtree.wire._frames import Frame
 from launchtree.wire._trees import Tree
@@ -78,8 +78,7 @@ class Source:
     def shelve(self) -> None:
         """Save memory, at a little cost in time."""
         for cache in self._used.values():
-            if len(cache.tasks) >= SHELF_TASKS + 2:
-                cache.shelve()
+            cache.shelve()
 
     def close(self) -> None:
         """Bring out or count everything that is held."""
@@ -165,8 +164,7 @@ class Source:
 
     def add_other(self, event: Event) -> None:
         if type(event) is StepTag:
-            if self.finished:
-                self._bring_out()  # A call carries the sums as they stood before this tag.
+            self._bring_out()  # A call carries the sums as they stood before this tag.
             self.summariser.add_tag(event)
             for step in self.steps.add(event, self.tally):
                 self.tally.add_step(self.header.rank, step)
@@ -285,8 +283,7 @@ class Source:
         for tree in [tree for tree in self.unreported if tree.communications[0].stamp_ns <= overdue_ns]:
             del self.unreported[tree]
             self.summariser.note_unfinished(tree, 1)
-        if self.held:
-            self._release([tree for tree, (_, since_ns) in self.held.items() if since_ns <= overdue_ns])
+        self._release([tree for tree, (_, since_ns) in self.held.items() if since_ns <= overdue_ns])
         if threads:
             for cache in self.threads.values():
                 cache.expire(self.age_ns - MAX_AGE_NS, self.tally)

@@ -83,7 +83,7 @@ class JobTally:
         self.frames = 0
         self.lost_frames = 0
         self.trees = 0
-        self.events: dict[str, int] = {}
+        self.events: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
         self.collectives: dict[tuple[str, str], CollectiveTally] = {}
         self.by_size: dict[tuple[str | None, int | None], CollectiveTally] = {}

@@ -13,7 +13,7 @@ from launchtree.core._shelves import Shelf, pack, unpack
 from launchtree.core._tallies import JobTally
 from launchtree.wire._events import Communication, Launch, OpInfo
 
-SHELF_TASKS = 12
+_SMALLEST_SHELF = 12
 """The fewest that are worth packing."""
 _LARGEST_SHELF = 32
 """A shelf is let go whole."""
@@ -130,14 +130,14 @@ class ThreadCache:
     def shelve(self) -> None:
         """Pack away the compute tasks that have run, and let go of the shelves that the tail no longer reaches."""
         tasks, shelves = self.tasks, self.shelves
-        if len(tasks) > 2 * _MAX_RECENT:
-            return  # Most of so many are no compute, and looking through them at each frame would cost too much.
+        if not _SMALLEST_SHELF + 2 <= len(tasks) <= 2 * _MAX_RECENT:
+            return  # Of more, most are no compute, and looking through them at each frame would cost too much.
         # The last two stay, for the operators that are still open around them. Tasks of one time stay or go together,
         # since nothing else records their order.
         staying = {queued.task.time_ns for queued in tasks if not queued.compute or queued.execution is None}
         staying.update(map(_queued_ns, tasks[-2:]))
         done = [queued for queued in tasks if queued.task.time_ns not in staying]
-        if len(done) < SHELF_TASKS:
+        if len(done) < _SMALLEST_SHELF:
             return
         with suppress(OverflowError):  # a file's nonsense
             shelves += [pack(done[at : at + _LARGEST_SHELF]) for at in range(0, len(done), _LARGEST_SHELF)]
