@@ -32,21 +32,21 @@ services:
 
   launchtree:
     <<: *launchtree
-    command: [serve, --connect-seconds=120]
+    command: [serve, --connect-seconds=120, --critical-seconds=60]
     ports: ["127.0.0.1:9464:9464"]
     depends_on: [kafka]
 
-  # About five minutes: healthy, a straggler, healthy, a hang, healthy. Then it starts again, as a new attempt.
+  # About eight minutes: healthy, a straggler, healthy, a hang, healthy. Then it starts again, as a new attempt.
   job:
     <<: *launchtree
     command:
       - simulate
       - --pace
       - --ranks=16
-      - --steps=120
+      - --steps=150
       - --step-seconds=2
-      - --fault=input:3:start=10,end=45
-      - --fault=hang:11:start=80,seconds=45
+      - --fault=input:3:start=10,end=80
+      - --fault=hang:11:start=110,seconds=120
     healthcheck: {disable: true}
     init: true
     depends_on:
@@ -58,6 +58,12 @@ services:
     volumes:
       - ./prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./chart/alerts.yml:/etc/prometheus/alerts.yml:ro
+
+  alertmanager:
+    image: prom/alertmanager:v0.28.1
+    ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./alertmanager/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
 
   grafana:
     image: grafana/grafana:12.2.1

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.components.alertmanager import Alertmanager
 from tests.components.kafka import JARS, Kafka
 from tests.components.prometheus import Prometheus
 
@@ -68,12 +69,25 @@ def prometheus(tmp_path_factory):
     program = _program("prometheus", "prometheus")
     with ExitStack() as stack:
 
-        def start(target, rule_files=()):
-            server = Prometheus(program, tmp_path_factory.mktemp("prometheus"), target, rule_files)
+        def start(*args, **kwargs):
+            server = Prometheus(program, tmp_path_factory.mktemp("prometheus"), *args, **kwargs)
             stack.callback(server.stop)
             return server
 
         yield start
+
+
+@pytest.fixture
+def alertmanager(tmp_path_factory):
+    """`alertmanager(config)` starts an Alertmanager whose webhooks the test receives."""
+    program = _program("prometheus-alertmanager", "prometheus-alertmanager")
+    with ExitStack() as stack:
+        yield lambda config: stack.enter_context(Alertmanager(program, tmp_path_factory.mktemp("alertmanager"), config))
+
+
+@pytest.fixture(scope="session")
+def amtool():
+    return _program("amtool", "prometheus-alertmanager")
 
 
 @pytest.fixture(scope="session")

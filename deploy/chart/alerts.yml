@@ -1,5 +1,6 @@
 # Prometheus alert rules, for a scrape job named "launchtree". The file lives in the chart, which can read no other folder.
-# Page on severity="critical", which only a critical finding has. severity="info" is worth reading once.
+# Page on severity="page", which is one alert for each incident: ../alertmanager/alertmanager.yml does.
+# severity="critical" is one alert for each critical finding. Links begin with the external label launchtree_url.
 groups:
   - name: launchtree-findings
     rules:
@@ -13,58 +14,135 @@ groups:
             or on (training_job, id) max_over_time(launchtree_finding_info[2m])
           )
 
-      - alert: LaunchtreeStraggler
-        expr: launchtree:open_findings{kind="straggler"}
+      # Looking back would let a blip sit out a `for`. So a finding that has closed counts only if its alert fires
+      # already, or if it tells of damage that its closing does not undo.
+      - record: launchtree:alerting_findings
+        expr: |
+          launchtree:open_findings and on (training_job, id, severity) (
+            launchtree_finding_info
+            or ALERTS{alertname=~"Launchtree.+", alertstate="firing"}
+            or launchtree:open_findings{kind=~"mismatch|tensor_changed"}
+            or launchtree:open_findings{kind="failure", severity="critical"}
+          )
+
+      # A straggler has an incident of its own, so that one which is put up with for hours does not hide a crash.
+      - record: launchtree:critical_findings
+        expr: |
+          label_replace(launchtree:alerting_findings{severity="critical", kind="straggler"}, "impact", "slow", "", "")
+          or label_replace(launchtree:alerting_findings{severity="critical", kind!="straggler"}, "impact", "broken", "", "")
+
+      # The finding that stands for an incident: the longest open of late, which at the time of the page is the first.
+      - record: launchtree:incident_finding
+        expr: topk by (training_job, impact) (1, count_over_time(launchtree:critical_findings[10m]))
+
+      # Alertmanager notifies again for each new set of labels, so the finding is named in annotations only.
+      # No critical alert may have a shorter `for`, or it would be sent before this one can inhibit it.
+      - alert: LaunchtreeIncident
+        expr: |
+          group by (training_job, impact) (launchtree:incident_finding) and on (training_job, impact) (
+            launchtree:critical_findings or ALERTS{alertname="LaunchtreeIncident", alertstate="firing"}
+          )
+        for: 30s
+        labels: {severity: page}
         annotations:
+          summary: >-
+            {{ range printf "launchtree:incident_finding{training_job=%q, impact=%q}" $labels.training_job $labels.impact | query -}}
+            {{ .Labels.training_job }} has a {{ .Labels.kind }}{{ with .Labels.ranks }}: see rank {{ . }}{{ end }}{{ with .Labels.nodes }} on {{ . }}{{ end }}
+            (cause: {{ .Labels.cause }}){{ end }}
+          finding_url: >-
+            {{ or $externalLabels.launchtree_url "http://127.0.0.1:9464" | reReplaceAll "/+$" "" }}/?finding=
+            {{- range printf "launchtree:incident_finding{training_job=%q, impact=%q}" $labels.training_job $labels.impact | query }}{{ .Labels.id }}{{ end }}
+          runbook_url: docs/runbook.md#launchtreeincident
+
+      - alert: LaunchtreeStraggler
+        expr: launchtree:alerting_findings{kind="straggler", severity!="critical"}
+        for: 2m
+        annotations: &straggler
           summary: "{{ $labels.training_job }} is slowed by rank {{ $labels.ranks }}{{ with $labels.nodes }} on {{ . }}{{ end }} (cause: {{ $labels.cause }})"
+          finding_url: &finding_url >-
+            {{ or $externalLabels.launchtree_url "http://127.0.0.1:9464" | reReplaceAll "/+$" "" }}/?finding={{ $labels.id }}
           runbook_url: docs/runbook.md#launchtreestraggler
 
+      - alert: LaunchtreeStraggler
+        expr: launchtree:alerting_findings{kind="straggler", severity="critical"}
+        for: 30s
+        labels: {severity: critical}
+        annotations: *straggler
+
       - alert: LaunchtreeHang
-        expr: launchtree:open_findings{kind="hang"}
-        annotations:
+        expr: launchtree:alerting_findings{kind="hang", severity!="critical"}
+        for: 1m
+        annotations: &hang
           summary: "{{ $labels.training_job }} is stuck{{ with $labels.ranks }} because of rank {{ . }}{{ end }}{{ with $labels.nodes }} on {{ . }}{{ end }} (cause: {{ $labels.cause }})"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreehang
 
+      - alert: LaunchtreeHang
+        expr: launchtree:alerting_findings{kind="hang", severity="critical"}
+        for: 30s
+        labels: {severity: critical}
+        annotations: *hang
+
       - alert: LaunchtreeMismatch
-        expr: launchtree:open_findings{kind="mismatch"}
+        expr: launchtree:alerting_findings{kind="mismatch"}
+        for: 30s
         annotations:
           summary: "{{ $labels.training_job }} disagrees on a collective's {{ $labels.cause }}{{ with $labels.ranks }}: see rank {{ . }}{{ end }}{{ with $labels.nodes }} on {{ . }}{{ end }}"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreemismatch
 
       - alert: LaunchtreeSlowNetwork
-        expr: launchtree:open_findings{kind="slow_network"}
+        expr: launchtree:alerting_findings{kind="slow_network"}
+        for: 2m
         annotations:
           summary: "{{ $labels.training_job }} has a group whose transfers are slower than before"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreeslownetwork
 
       - alert: LaunchtreeTensorChanged
-        expr: launchtree:open_findings{kind="tensor_changed"}
+        expr: launchtree:alerting_findings{kind="tensor_changed"}
+        for: 30s
         annotations:
           summary: "{{ $labels.training_job }} had a watched tensor change in rank {{ $labels.ranks }}{{ with $labels.nodes }} on {{ . }}{{ end }} (cause: {{ $labels.cause }})"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreetensorchanged
 
       - alert: LaunchtreeFailure
-        expr: launchtree:open_findings{kind="failure"}
-        annotations:
+        expr: launchtree:alerting_findings{kind="failure", severity!="critical"}
+        for: 2m
+        annotations: &failure
           summary: "{{ $labels.training_job }} failed{{ with $labels.ranks }} because of rank {{ . }}{{ end }}{{ with $labels.nodes }} on {{ . }}{{ end }} (cause: {{ $labels.cause }})"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreefailure
 
+      - alert: LaunchtreeFailure
+        expr: launchtree:alerting_findings{kind="failure", severity="critical"}
+        for: 30s
+        labels: {severity: critical}
+        annotations: *failure
+
       - alert: LaunchtreeImbalance
-        expr: launchtree:open_findings{kind="imbalance"}
+        expr: launchtree:alerting_findings{kind="imbalance"}
+        for: 5m
         annotations:
           summary: "{{ $labels.training_job }} loses time to uneven work{{ with $labels.ranks }}, of which ranks {{ . }} have most{{ end }} (cause: {{ $labels.cause }})"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreeimbalance
 
       - alert: LaunchtreeSlowdown
-        expr: launchtree:open_findings{kind="slowdown"}
+        expr: launchtree:alerting_findings{kind="slowdown"}
+        for: 5m
         annotations:
           summary: "{{ $labels.training_job }} has become slower on all ranks (cause: {{ $labels.cause }})"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreeslowdown
 
       - alert: LaunchtreeInputBound
-        expr: launchtree:open_findings{kind="input_bound"}
+        expr: launchtree:alerting_findings{kind="input_bound"}
+        for: 5m
         annotations:
           summary: "{{ $labels.training_job }} waits for its input on all ranks"
+          finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreeinputbound
 
   - name: launchtree-coverage

@@ -57,8 +57,12 @@ serviceMonitor:
   interval: 15s
   labels: {}
 
+# For one page per incident, also give your Alertmanager the routes of deploy/alertmanager/alertmanager.yml.
 prometheusRule:
   enabled: false
   labels: {}
   # Where your people can read docs/runbook.md.
   runbookUrl: docs/runbook.md
+  # Where they can open the service's page, such as https://example.com/launchtree. Alerts link to it.
+  # By default, Prometheus's external label launchtree_url.
+  pageUrl: ""

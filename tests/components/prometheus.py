@@ -14,12 +14,13 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Prometheus:
     """Scrapes `target` (HOST:PORT) every second, starting about five seconds after it is ready."""
 
-    def __init__(self, program, folder, target, rule_files=()):
+    def __init__(self, program, folder, target, rule_files=(), alertmanagers=(), external_labels=None):
         folder = Path(folder)
         address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
         settings = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s", "external_labels": external_labels or {}},
+            "alerting": {"alertmanagers": [{"static_configs": [{"targets": list(alertmanagers)}]}]},
             "rule_files": [str(path) for path in rule_files],
             "scrape_configs": [{"job_name": "launchtree", "static_configs": [{"targets": [target]}]}],
         }

@@ -6,30 +6,32 @@ tests:
     interval: 1m
     input_series:
       - series: launchtree_finding_info{training_job="llm",kind="straggler",severity="warning",id="f1",ranks="3",nodes="n0",cause="input",instance="a"}
-        values: 1 1 stale
+        values: 1x3 stale
       - series: launchtree_finding_info{training_job="llm",kind="straggler",severity="warning",id="f1",ranks="3",nodes="n0",cause="input",instance="b"}
-        values: _ _ _ 1 1 1 stale
+        values: _x5 1 1 1 stale
       - series: launchtree_finding_info{training_job="llm",kind="straggler",severity="warning",id="f1",ranks="3",nodes="n0",cause="input",instance="c"}
-        values: _ _ _ _ _ 1 1 stale
+        values: _x7 1 1 stale
     alert_rule_test:
-      - eval_time: 2m
+      - eval_time: 4m
         alertname: LaunchtreeStraggler
         exp_alerts:
           - exp_labels: {training_job: llm, kind: straggler, severity: warning, id: f1, ranks: "3", nodes: n0, cause: input}
             exp_annotations:
               summary: "llm is slowed by rank 3 on n0 (cause: input)"
+              finding_url: http://127.0.0.1:9464/?finding=f1
               runbook_url: docs/runbook.md#launchtreestraggler
-      - eval_time: 5m
+      - eval_time: 7m
         alertname: LaunchtreeStraggler
         exp_alerts:
           - exp_labels: {training_job: llm, kind: straggler, severity: warning, id: f1, ranks: "3", nodes: n0, cause: input}
             exp_annotations:
               summary: "llm is slowed by rank 3 on n0 (cause: input)"
+              finding_url: http://127.0.0.1:9464/?finding=f1
               runbook_url: docs/runbook.md#launchtreestraggler
-      - {eval_time: 9m, alertname: LaunchtreeStraggler, exp_alerts: []}
-      - {eval_time: 5m, alertname: LaunchtreeHang, exp_alerts: []}
+      - {eval_time: 11m, alertname: LaunchtreeStraggler, exp_alerts: []}
+      - {eval_time: 7m, alertname: LaunchtreeHang, exp_alerts: []}
 
-  - name: a hang pages only once it is critical, and is then no longer a warning
+  - name: a hang that turns critical is no longer a warning
     interval: 1m
     input_series:
       - series: launchtree_finding_info{training_job="llm",kind="hang",severity="warning",id="f1",ranks="2",nodes="n0",cause="not_entered",instance="a"}
@@ -43,102 +45,112 @@ tests:
           - exp_labels: {training_job: llm, kind: hang, severity: warning, id: f1, ranks: "2", nodes: n0, cause: not_entered}
             exp_annotations:
               summary: "llm is stuck because of rank 2 on n0 (cause: not_entered)"
+              finding_url: http://127.0.0.1:9464/?finding=f1
               runbook_url: docs/runbook.md#launchtreehang
-      - eval_time: 5m
+      - eval_time: 6m
         alertname: LaunchtreeHang
         exp_alerts:
           - exp_labels: {training_job: llm, kind: hang, severity: critical, id: f1, ranks: "2", nodes: n0, cause: not_entered}
             exp_annotations:
               summary: "llm is stuck because of rank 2 on n0 (cause: not_entered)"
+              finding_url: http://127.0.0.1:9464/?finding=f1
               runbook_url: docs/runbook.md#launchtreehang
 
   - name: a hang without a culprit names none
     interval: 1m
     input_series:
       - series: launchtree_finding_info{training_job="llm",kind="hang",severity="warning",id="f1",cause="in_transfer",instance="a"}
-        values: 1
+        values: 1 1
     alert_rule_test:
-      - eval_time: 0m
+      - eval_time: 1m
         alertname: LaunchtreeHang
         exp_alerts:
           - exp_labels: {training_job: llm, kind: hang, severity: warning, id: f1, cause: in_transfer}
             exp_annotations:
               summary: "llm is stuck (cause: in_transfer)"
+              finding_url: http://127.0.0.1:9464/?finding=f1
               runbook_url: docs/runbook.md#launchtreehang
 
   - name: a steady loss is information, and a slowdown is that until it has cost enough to be a warning
     interval: 1m
     input_series:
       - series: launchtree_finding_info{training_job="llm",kind="imbalance",severity="info",id="f1",ranks="6-7",cause="pipeline_stage",instance="a"}
-        values: 1
+        values: 1x5
       - series: launchtree_finding_info{training_job="llm",kind="input_bound",severity="info",id="f2",instance="a"}
-        values: 1
+        values: 1x5
       - series: launchtree_finding_info{training_job="llm",kind="slowdown",severity="info",id="f3",cause="input",instance="a"}
-        values: 1 stale
+        values: 1x5 stale
       - series: launchtree_finding_info{training_job="llm",kind="slowdown",severity="warning",id="f3",cause="input",instance="a"}
-        values: _ 1
+        values: _x6 1x5
     alert_rule_test:
-      - eval_time: 0m
+      - eval_time: 5m
         alertname: LaunchtreeImbalance
         exp_alerts:
           - exp_labels: {training_job: llm, kind: imbalance, severity: info, id: f1, ranks: 6-7, cause: pipeline_stage}
             exp_annotations:
               summary: "llm loses time to uneven work, of which ranks 6-7 have most (cause: pipeline_stage)"
+              finding_url: http://127.0.0.1:9464/?finding=f1
               runbook_url: docs/runbook.md#launchtreeimbalance
-      - eval_time: 0m
+      - eval_time: 5m
         alertname: LaunchtreeInputBound
         exp_alerts:
           - exp_labels: {training_job: llm, kind: input_bound, severity: info, id: f2}
             exp_annotations:
               summary: llm waits for its input on all ranks
+              finding_url: http://127.0.0.1:9464/?finding=f2
               runbook_url: docs/runbook.md#launchtreeinputbound
-      - eval_time: 1m
+      - eval_time: 11m
         alertname: LaunchtreeSlowdown
         exp_alerts:
           - exp_labels: {training_job: llm, kind: slowdown, severity: warning, id: f3, cause: input}
             exp_annotations:
               summary: "llm has become slower on all ranks (cause: input)"
+              finding_url: http://127.0.0.1:9464/?finding=f3
               runbook_url: docs/runbook.md#launchtreeslowdown
 
   - name: the other kinds of finding
     interval: 1m
     input_series:
       - series: launchtree_finding_info{training_job="llm",kind="mismatch",severity="critical",id="f1",ranks="5",nodes="n1",cause="dtype",instance="a"}
-        values: 1
+        values: 1x2
       - series: launchtree_finding_info{training_job="llm",kind="slow_network",severity="warning",id="f2",instance="a"}
-        values: 1
+        values: 1x2
       - series: launchtree_finding_info{training_job="llm",kind="tensor_changed",severity="warning",id="f3",ranks="1",cause="non_finite",instance="a"}
-        values: 1
+        values: 1x2
       - series: launchtree_finding_info{training_job="llm",kind="failure",severity="critical",id="f4",ranks="3",nodes="n0",cause="signal",instance="a"}
-        values: 1
+        values: 1x2
     alert_rule_test:
-      - eval_time: 0m
+      - eval_time: 2m
         alertname: LaunchtreeMismatch
         exp_alerts:
           - exp_labels: {training_job: llm, kind: mismatch, severity: critical, id: f1, ranks: "5", nodes: n1, cause: dtype}
             exp_annotations:
               summary: "llm disagrees on a collective's dtype: see rank 5 on n1"
+              finding_url: http://127.0.0.1:9464/?finding=f1
               runbook_url: docs/runbook.md#launchtreemismatch
-      - eval_time: 0m
+      - eval_time: 2m
         alertname: LaunchtreeSlowNetwork
         exp_alerts:
           - exp_labels: {training_job: llm, kind: slow_network, severity: warning, id: f2}
             exp_annotations:
               summary: "llm has a group whose transfers are slower than before"
+              finding_url: http://127.0.0.1:9464/?finding=f2
               runbook_url: docs/runbook.md#launchtreeslownetwork
-      - eval_time: 0m
+      - eval_time: 2m
         alertname: LaunchtreeTensorChanged
         exp_alerts:
           - exp_labels: {training_job: llm, kind: tensor_changed, severity: warning, id: f3, ranks: "1", cause: non_finite}
             exp_annotations:
               summary: "llm had a watched tensor change in rank 1 (cause: non_finite)"
+              finding_url: http://127.0.0.1:9464/?finding=f3
               runbook_url: docs/runbook.md#launchtreetensorchanged
-      - eval_time: 0m
+      - eval_time: 2m
         alertname: LaunchtreeFailure
         exp_alerts:
           - exp_labels: {training_job: llm, kind: failure, severity: critical, id: f4, ranks: "3", nodes: n0, cause: signal}
             exp_annotations:
               summary: "llm failed because of rank 3 on n0 (cause: signal)"
+              finding_url: http://127.0.0.1:9464/?finding=f4
               runbook_url: docs/runbook.md#launchtreefailure
 
   - name: uncovered ranks have not vanished

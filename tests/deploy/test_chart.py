@@ -80,7 +80,27 @@ def test_the_operator_gets_the_token_the_job_name_and_the_same_rules(render, pro
     assert [rule["alert"] for rule in alerts] == re.findall(r"alert: (\w+)", (CHART / "alerts.yml").read_text())
     assert all(rule["annotations"]["runbook_url"].startswith("https://example.com/runbook#") for rule in alerts)
     (tmp_path / "rules.json").write_text(json.dumps(spec))
-    run(promtool, "check", "rules", tmp_path / "rules.json")
+    run(promtool, "check", "rules", "--lint-fatal", tmp_path / "rules.json")
+
+
+@pytest.mark.parametrize(
+    ("settings", "base"),
+    [
+        (
+            [*LEAST, "--set=prometheusRule.enabled=true,prometheusRule.pageUrl=https://example.com/watch/"],
+            "https://example.com/watch",
+        ),
+        ([*LEAST, "--set=prometheusRule.enabled=true"], "https://example.com/launchtree"),
+    ],
+    ids=["its value", "the external label"],
+)
+def test_the_charts_alerts_link_to_the_page(render, promtool, tmp_path, settings, base):
+    (tmp_path / "rules.json").write_text(json.dumps(render(settings)["PrometheusRule"]["spec"]))
+    cases = (
+        (ROOT / "tests/deploy/incident-cases.yml").read_text().replace("../../deploy/chart/alerts.yml", "rules.json")
+    )
+    (tmp_path / "cases.yml").write_text(cases.replace("https://example.com/launchtree/?", f"{base}/?"))
+    assert "SUCCESS" in run(promtool, "test", "rules", tmp_path / "cases.yml")
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,11 @@ def test_prometheus_accepts_its_files_as_they_are_mounted(compose, promtool, tmp
     assert "rules found" in run(promtool, "check", "config", tmp_path / "prometheus.yml")
 
 
+def test_alertmanager_accepts_its_file(compose, amtool):
+    (volume,) = compose["services"]["alertmanager"]["volumes"]
+    assert "SUCCESS" in run(amtool, "check-config", volume["source"])
+
+
 def test_the_job_has_a_straggler_and_a_hang_that_both_go_away(compose, tmp_path):
     unpaced = [word for word in compose["services"]["job"]["command"] if word != "--pace"]
     launchtree(*unpaced, "--out", tmp_path / "job.jsonl")

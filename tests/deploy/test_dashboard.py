@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 
 from tests.components import wait_until
+from tests.deploy import hastened
 from tests.deploy.image import ROOT
 from tests.serving import COMMAND, Service, environment
 
@@ -25,10 +26,20 @@ def queries():
             yield variable["name"], expr, {label}
 
 
-def test_every_query_has_data_and_the_alert_names_the_culprit(kafka, prefix, prometheus):
+def test_no_panel_covers_another():
+    cells = [
+        (x, y)
+        for at in (panel["gridPos"] for panel in DASHBOARD["panels"])
+        for x in range(at["x"], at["x"] + at["w"])
+        for y in range(at["y"], at["y"] + at["h"])
+    ]
+    assert len(set(cells)) == len(cells)
+
+
+def test_every_query_has_data_and_the_alert_names_the_culprit(kafka, prefix, prometheus, tmp_path):
     where = ["--brokers", kafka.brokers, "--prefix", prefix]
     with Service(*where, "--partitions=2", "--checkpoint-seconds=1") as service:
-        server = prometheus(service.address, [ROOT / "deploy/chart/alerts.yml"])
+        server = prometheus(service.address, [hastened.rules(tmp_path)])
         simulate = ["simulate", "--pace", "--ranks=4", "--steps=200", "--fault=input:3", *where]
         job = subprocess.Popen([*COMMAND, *simulate], env=environment())
         empty = list(queries())
@@ -45,7 +56,7 @@ def test_every_query_has_data_and_the_alert_names_the_culprit(kafka, prefix, pro
             with suppress(TimeoutError):
                 wait_until(all_have_data, 90)
             assert empty == []
-            ((alert, _),) = wait_until(lambda: server.query('ALERTS{alertstate="firing"}'))
+            ((alert, _),) = wait_until(lambda: server.query('ALERTS{alertstate="firing", id!=""}'))
             wanted = {"alertname": "LaunchtreeStraggler", "severity": "warning", "ranks": "3", "nodes": "node-0"}
             assert wanted.items() <= alert.items()
             # The service's own rules join on labels that must be spelt alike in two metrics.

@@ -1,8 +1,12 @@
 {{- if .Values.prometheusRule.enabled }}
+{{- $rules := .Files.Get "alerts.yml" | replace "docs/runbook.md" .Values.prometheusRule.runbookUrl }}
+{{- with .Values.prometheusRule.pageUrl }}
+{{- $rules = replace `or $externalLabels.launchtree_url "http://127.0.0.1:9464"` (quote .) $rules }}
+{{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "launchtree.name" . }}
   labels: {{- merge (include "launchtree.labels" . | fromYaml) .Values.prometheusRule.labels | toYaml | nindent 4 }}
-spec: {{- .Files.Get "alerts.yml" | replace "docs/runbook.md" .Values.prometheusRule.runbookUrl | nindent 2 }}
+spec: {{- $rules | nindent 2 }}
 {{- end }}
