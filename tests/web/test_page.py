@@ -3,10 +3,10 @@
 import re
 
 import pytest
+from launchtree.core.views._overview import MAX_DETAILED
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from launchtree.core.views._overview import MAX_DETAILED
 from launchtree.producer.transport._replay import send_frames
 from launchtree.simulation._faults import parse_fault
 from launchtree.simulation._job import simulate

@@ -1,7 +1,7 @@
 """Our topics: their settings, their creation, and the rights that clients need on them."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +50,9 @@ PROGRESS = Topic("progress", _DAY_MS // 4, ("Read", "Write"))
 FINDINGS = Topic("findings", 30 * _DAY_MS, ("Read", "Write"))
 CHECKPOINTS = Topic("checkpoints", 7 * _DAY_MS, ("Read", "Write"), compacted=True)
 REJECTED = Topic("rejected", 3 * _DAY_MS, ("Write",))
-TOPICS = (EVENTS, TREES, PROGRESS, FINDINGS, CHECKPOINTS, REJECTED)
+HISTORY = Topic("history", 30 * _DAY_MS, ("Read", "Write"), compacted=True)
+"""The service runs without this one, if it has to."""
+TOPICS = (EVENTS, TREES, PROGRESS, FINDINGS, CHECKPOINTS, REJECTED, HISTORY)
 STAGE1_GROUP = "stage1"
 STAGE2_GROUP = "stage2"
 GROUPS = (STAGE1_GROUP, STAGE2_GROUP)
@@ -87,17 +89,13 @@ async def connected(client: Any, connection: Connection) -> AsyncIterator[Any]:
 
 
 async def ensure_topics(
-    connection: Connection,
-    *,
-    only_events: bool = False,
-    without: tuple[Topic, ...] = (),
-    partitions: int = DEFAULT_PARTITIONS,
+    connection: Connection, topics: Iterable[Topic] = TOPICS, *, partitions: int = DEFAULT_PARTITIONS
 ) -> None:
     """Create the topics that are missing, with the cluster's default replication."""
     from aiokafka.admin import AIOKafkaAdminClient, NewTopic
     from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
-    wanted = {connection.name(t.name): t for t in ((EVENTS,) if only_events else TOPICS) if t not in without}
+    wanted = {connection.name(topic.name): topic for topic in topics}
     async with connected(AIOKafkaAdminClient(**connection.client_options()), connection) as admin:
         try:
             missing = wanted.keys() - set(await admin.list_topics())

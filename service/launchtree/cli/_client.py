@@ -12,6 +12,10 @@ from launchtree.broker._secrets import SettingError, http_token
 Samples = defaultdict[str, list[tuple[dict[str, str], float]]]
 
 
+class NoSuchRoute(click.ClickException):
+    pass
+
+
 def shown(url: str) -> str:
     """Without any credentials in it."""
     return url.rpartition("@")[2]
@@ -29,6 +33,8 @@ def get(url: str, path: str) -> bytes:
             return body
     except urllib.error.HTTPError as error:
         cause = f"HTTP {error.code} for {path}: {error.read(300).decode(errors='replace').strip() or error.reason}"
+        if error.code == 404:
+            raise NoSuchRoute(f"cannot ask {shown(url)}: {cause}") from None
     except (OSError, ValueError, SettingError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", error)
         cause = str(getattr(reason, "strerror", None) or reason)

@@ -16,7 +16,7 @@ from launchtree.producer.transport._sinks import DeliveryError
 _MODULES = {
     **dict.fromkeys(("demo", "serve", "topics"), "service"),
     **dict.fromkeys(("replay", "trees"), "files"),
-    **{name: name for name in ("run", "simulate", "report", "export", "status", "doctor", "selftest")},
+    **{name: name for name in ("run", "simulate", "report", "compare", "export", "status", "doctor", "selftest")},
 }
 
 

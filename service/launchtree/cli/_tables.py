@@ -1,19 +1,18 @@
 """A report as tables for a person."""
 
-import io
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from statistics import median_low
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from launchtree.cli._cluster_tables import print_nodes
+from launchtree.cli._console import new_console, percent, print_table, time_or_dash
 from launchtree.cli._terminal import printable
-from launchtree.core._words import duration, rank_list, size, whereabouts
+from launchtree.core._limits import SECOND_NS
+from launchtree.core._words import duration, elapsed, rank_list, size, whereabouts
 from launchtree.core.measure._tallies import STEP_PARTS
 from launchtree.core.views._report import Report, StepRow
 from launchtree.wire._findings import Finding
@@ -24,15 +23,6 @@ _MOST_ATTEMPTS = 8
 _MOST_OPERATORS = 10
 _NAME_WIDTH = 60
 _MOST_PROCESSES, _MOST_STACKS, _MOST_FRAMES = 4, 2, 8
-
-
-def new_console() -> Console:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 160
-    return console
 
 
 def print_report(report: Report) -> None:
@@ -50,6 +40,7 @@ def print_report(report: Report) -> None:
             for row in jobs
         ),
     )
+    print_nodes(console, report.nodes)
     for job in jobs:
         _print_time(console, report, job.job)
         _print_job(console, report, job.job)
@@ -63,9 +54,10 @@ def print_findings(console: Console, findings: list[Finding], what: str, notes: 
     for finding in findings:
         title = f"{finding.kind} ({finding.cause})" if finding.cause else finding.kind
         times = f"opened {_date(finding.opened_ns)}"
-        if finding.resolved_ns is not None and finding.resolved_ns > finding.opened_ns:
-            how = (finding.resolution or "resolved").replace("_", " ")
-            times += f", {how} {duration(finding.resolved_ns - finding.opened_ns)} later"
+        if finding.resolved_ns is not None:
+            lasted_ns = finding.resolved_ns - finding.opened_ns
+            times += ", " + (finding.resolution or "resolved").replace("_", " ")
+            times += f" {elapsed(lasted_ns)} later" if lasted_ns >= SECOND_NS else ""
         heading = (printable(title), _STYLES.get(finding.severity, "bold yellow"))
         console.print(Text.assemble(heading, printable(f" in {finding.job}: {finding.severity}, {times}")))
         console.print(Text(f"  {printable(finding.summary)}"), soft_wrap=True)
@@ -98,15 +90,11 @@ def _print_time(console: Console, report: Report, job: str) -> None:
             (
                 duration(sum(row.time_ns.values())),
                 percent(row.goodput),
-                *(_time(row.time_ns.get(part) or None) for part in parts),
+                *(time_or_dash(row.time_ns.get(part) or None) for part in parts),
             )
             for row in rows
         ),
     )
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.0f} %"
 
 
 def _print_job(console: Console, report: Report, job: str) -> None:
@@ -119,7 +107,7 @@ def _print_job(console: Console, report: Report, job: str) -> None:
                 row.op,
                 f"{row.count:,}",
                 size(row.bytes),
-                *map(_time, (row.launch_ns, row.queue_delay_ns, row.device_ns)),
+                *map(time_or_dash, (row.launch_ns, row.queue_delay_ns, row.device_ns)),
                 "-" if row.bus_bandwidth is None else f"{size(row.bus_bandwidth)}/s",
             )
             for row in report.collectives
@@ -132,7 +120,7 @@ def _print_job(console: Console, report: Report, job: str) -> None:
         f"Ranks of {job}" + (f", the {_MOST_RANKS} that cost most" if ranks[_MOST_RANKS:] else ""),
         (">rank", "node", ">waited", ">made others wait"),
         (
-            (str(row.rank), row.node or "-", _time(row.wait_ns), _time(row.caused_wait_ns))
+            (str(row.rank), row.node or "-", time_or_dash(row.wait_ns), time_or_dash(row.caused_wait_ns))
             for row in ranks[:_MOST_RANKS]
         ),
     )
@@ -149,7 +137,7 @@ def _print_steps(console: Console, report: Report, job: str) -> None:
         for spans in ([step.get_nexts for step in steps], [step.all_reduces for step in steps]):
             columns.append([sum(span.end_ns - span.begin_ns for span in each) for each in spans if each])
         known = [[time_ns for time_ns in column if time_ns is not None] for column in columns]
-        return [str(model), f"{len(steps):,}", *(_time(median_low(times) if times else None) for times in known)]
+        return [str(model), f"{len(steps):,}", *(time_or_dash(median_low(times) if times else None) for times in known)]
 
     print_table(
         console,
@@ -177,8 +165,8 @@ def _print_operators(console: Console, report: Report, job: str) -> None:
                 name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "...",
                 phase,
                 f"{total['count']:,}",
-                _time(total["host"]),
-                _time(total["device"] or None),
+                time_or_dash(total["host"]),
+                time_or_dash(total["device"] or None),
                 f"{total['hits'] / total['lookups']:.0%}" if total["lookups"] else "-",
             )
             for (name, phase), total in costliest[:_MOST_OPERATORS]
@@ -188,20 +176,3 @@ def _print_operators(console: Console, report: Report, job: str) -> None:
 
 def _date(time_ns: int) -> str:
     return f"{datetime.fromtimestamp(time_ns // 10**9, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def _time(time_ns: int | None) -> str:
-    return "-" if time_ns is None else duration(time_ns)
-
-
-def print_table(console: Console, title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A heading that starts with `>` is over numbers. A table with no rows is left out."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in headings:
-        table.add_column(
-            Text(heading.removeprefix(">")), justify="right" if heading[0] == ">" else "left", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    if table.row_count:
-        console.print(Text(printable(title), style="bold"), table, "", sep="\n")

@@ -1,6 +1,8 @@
 """The bounds of the core's caches, in size and in age. Ages run on each source's own clock."""
 
 SECOND_NS = 10**9
+HOUR_NS = 3600 * SECOND_NS
+DAY_NS = 24 * HOUR_NS
 
 MAX_AGE_NS = 600 * SECOND_NS
 """How long a record waits for its parent, its task or its execution: NCCL's default timeout."""
@@ -47,6 +49,8 @@ MAX_STACKS = 1024
 """Per job, those that ranks share one copy of."""
 MAX_SAMPLED_STACKS = 96
 """Per job, those whose time is kept by rank."""
+
+HISTORY_NS = 30 * DAY_NS
 
 MAX_JOBS = 1000
 MAX_OPS = 32

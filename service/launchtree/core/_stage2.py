@@ -4,6 +4,7 @@ A summary goes to the comparison of its job's ranks, and what that observes goes
 in launchtree costs the work in which it struck: the other jobs go on, and so do the same job's other detectors.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ class Stage2:
         self._thresholds = thresholds
         self._max_open_calls = max_open_calls
         self._changed: list[Finding] = []
+        self._retired: deque[tuple[Findings, bool]] = deque(maxlen=MAX_ATTEMPTS)
         self._fault: Fault | None = None
 
     def consume(self, record: Forwarded) -> None:
@@ -88,6 +90,12 @@ class Stage2:
         changed = self._changed[:]
         self._changed.clear()
         return changed
+
+    def take_retired(self) -> list[tuple[Findings, bool]]:
+        """Attempts as they were before they were thinned out or forgotten, and whether each was listed."""
+        retired = list(self._retired)
+        self._retired.clear()
+        return retired
 
     def take_fault(self) -> Fault | None:
         """The first since it was last asked. All are counted."""
@@ -147,6 +155,7 @@ class Stage2:
                 if not attempts.is_listed(job, ()) and job.life.joining:
                     self._forget(job)
                 else:
+                    self._retire(job)
                     self._keep(self._new_findings(attempts.remains_of(job)))
             return
         context = self._context(job)
@@ -227,7 +236,13 @@ class Stage2:
         self._by_name.setdefault(job.name, {})[job.attempt] = job
         return job
 
+    def _retire(self, job: Job) -> None:
+        if job.members:
+            listed = attempts.is_listed(job, list(self._by_name[job.name].values()))
+            self._retired.append((self.findings_of(job), listed))
+
     def _forget(self, job: Job) -> None:
+        self._retire(job)
         self._findings.pop((job.name, job.attempt)).end(for_good=True)
         del self.jobs[job.name, job.attempt], self._by_name[job.name][job.attempt]
         if not self._by_name[job.name]:

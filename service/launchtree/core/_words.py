@@ -17,9 +17,21 @@ def duration(time_ns: float) -> str:
     return f"{time_ns:.0f} ns"
 
 
+def elapsed(time_ns: float) -> str:
+    """As `duration`, and in minutes, hours or days if it is long."""
+    for unit, unit_ns in (("d", 86_400e9), ("h", 3600e9), ("min", 60e9)):
+        if abs(time_ns) >= 2 * unit_ns:
+            return f"{_rounded(time_ns / unit_ns)} {unit}"
+    return duration(time_ns)
+
+
 def hours(time_ns: float) -> str:
     """A bare number, with no exponent."""
     return _rounded(max(round(time_ns / 3600e9, 4), 0.0001))
+
+
+def hour_count(count: float) -> str:
+    return "0" if not count else _rounded(count) if count >= 0.001 else "< 0.001"
 
 
 def size(count: float) -> str:
@@ -29,11 +41,17 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def runs_of(ranks: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of ranks that follow one another."""
+    runs = ([rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0]))
+    return [(run[0], run[-1]) for run in runs]
+
+
 def rank_list(ranks: Iterable[int], most: int = 8) -> str:
     """`0-3, 8`, cut after `most` runs."""
-    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])]
-    shown = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:most])
-    return shown + (f" and {sum(map(len, runs[most:]))} more" if runs[most:] else "")
+    runs = runs_of(ranks)
+    shown = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs[:most])
+    return shown + (f" and {sum(last - first + 1 for first, last in runs[most:])} more" if runs[most:] else "")
 
 
 def whereabouts(process: RankProcess) -> str:

@@ -106,6 +106,9 @@ JOB_TIME = _metric(
 JOB_GOODPUT = _metric(
     "job_goodput_ratio", "gauge", _JOB, "The share of the latest attempt's wall time that is work and transfer."
 )
+JOB_STEP = _metric(
+    "job_step_seconds", "gauge", (*_JOB, "part"), "The mean of a running attempt's last 16 ordinary steps, by part."
+)
 RANKS_IN_PHASE = _metric(
     "ranks_in_phase", "gauge", (*_JOB, "phase"), "Ranks that are in a phase, such as `checkpoint`."
 )
@@ -116,6 +119,15 @@ FINDING_INFO = _metric(
     "gauge",
     (*_JOB, "kind", "severity", "id", "ranks", "nodes", "cause"),
     "1 for each open finding, naming its culprits.",
+)
+
+NODE_FINDINGS = _metric(
+    "node_findings", "gauge", ("node", "kind"), "Findings in the history that count against one of the 100 worst nodes."
+)
+NODE_JOBS_HIT = _metric("node_jobs_hit", "gauge", ("node",), "The jobs that they are of. All replicas say the same.")
+NODE_LOST = _metric("node_lost_accelerator_seconds", "gauge", ("node",), "What they cost, times their jobs' ranks.")
+HISTORY_DROPPED = _metric(
+    "history_dropped_total", "counter", ("reason",), "Records of the history: `evicted`, `unreadable` or `too_large`."
 )
 
 STEP_TIME = _metric(

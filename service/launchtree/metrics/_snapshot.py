@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from launchtree.core._counts import Names
-from launchtree.core._limits import MAX_OPERATORS, MAX_PHASES
+from launchtree.core._limits import HOUR_NS, MAX_OPERATORS, MAX_PHASES
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
 from launchtree.core._words import rank_list
@@ -16,10 +16,14 @@ from launchtree.core.detect._kinds import kinds
 from launchtree.core.measure._histograms import Histogram
 from launchtree.core.measure._operators import over_ranks
 from launchtree.core.measure._tallies import INTERNAL_ERROR, JobTally, Tallies
+from launchtree.core.views._nodes import NodeRow
 from launchtree.core.views._status import Status, statuses
+from launchtree.core.views.history._store import History
 from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._catalogue import Metric
 from launchtree.wire._findings import SEVERITIES
+
+_MOST_NODES = 100
 
 
 class Buckets(NamedTuple):
@@ -58,6 +62,19 @@ class Snapshot:
             self.series[metric][labels] = value
         elif any(value.counts):
             self.series[metric][labels] = Buckets(value.bounds, value.counts[:], value.total)
+
+    def add_history(self, history: History) -> None:
+        self.set(catalogue.CACHE_ENTRIES, ("history",), len(history))
+        for reason, count in history.dropped.items():
+            self.set(catalogue.HISTORY_DROPPED, (reason,), count)
+
+    def add_nodes(self, worst_first: Sequence[NodeRow]) -> None:
+        for row in worst_first[:_MOST_NODES]:
+            if row.findings:
+                self.set(catalogue.NODE_JOBS_HIT, (row.node,), len(row.jobs_hit))
+                self.set(catalogue.NODE_LOST, (row.node,), row.accelerator_hours * HOUR_NS)
+            for kind, count in row.findings.items():
+                self.set(catalogue.NODE_FINDINGS, (row.node, kind), count)
 
     def _add_tally(self, job: str, tally: JobTally) -> None:
         self.set(catalogue.FRAMES, (job,), tally.frames)
@@ -122,6 +139,8 @@ class Snapshot:
             self.set(catalogue.RANKS_IN_PHASE, (name, phase), ranks)
         for part, time_ns in status.time_ns.items():
             self.set(catalogue.JOB_TIME, (name, part), time_ns)
+        for part, time_ns in status.step_ns.items():
+            self.set(catalogue.JOB_STEP, (name, part), time_ns)
         if status.goodput is not None:
             self.set(catalogue.JOB_GOODPUT, (name,), status.goodput)
         if not status.is_current:

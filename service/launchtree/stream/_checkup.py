@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable
-from launchtree.broker._topics import EVENTS, PROGRESS, TOPICS, TREES, Topic, connected, explained
+from launchtree.broker._topics import EVENTS, HISTORY, PROGRESS, TOPICS, TREES, Topic, connected, explained
 from launchtree.wire._encoding import encode_compact
 from launchtree.wire._frames import Frame
 from launchtree.wire._limits import VERSION
@@ -53,7 +53,7 @@ async def check_kafka(connection: Connection, wait_seconds: float) -> AsyncItera
 
 
 async def _check_topics(admin: Any, connection: Connection, visible: list[Topic]) -> list[Result]:
-    missing = ", ".join(connection.name(topic.name) for topic in TOPICS if topic not in visible and topic != TREES)
+    missing = ", ".join(connection.name(topic.name) for topic in TOPICS if topic not in (*visible, TREES, HISTORY))
     remedy = "Start `launchtree serve` with this --prefix, or give `launchtree topics` to the cluster's administrator"
     if EVENTS not in visible:
         return [("failed", f"these topics are missing or hidden: {missing}. {remedy}")]
@@ -62,6 +62,9 @@ async def _check_topics(admin: Any, connection: Connection, visible: list[Topic]
         results = [
             ("warning", f"these topics are missing or hidden, which is right for a producer's rights: {missing}")
         ]
+    elif HISTORY not in visible:
+        name = connection.name(HISTORY.name)
+        results.append(("warning", f"{name} is missing or hidden, so no history is kept. {remedy}"))
     wanted = {connection.name(topic.name): topic.settings for topic in visible}
     for answer in await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name) for name in wanted]):
         # Where we may not read a topic's settings, it lists none.

@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from math import inf
 
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
+from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._jobs import AttemptRow, attempt_rows
-from launchtree.core.views._overview import MAX_DETAILED, Overview, build_overview
+from launchtree.core.views._nodes import nodes_of
 from launchtree.core.views._report import Report, build_report
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.stream._process import Process, pause
@@ -71,6 +73,9 @@ class Embedded:
         self.process.expire(now_ns)
 
     async def run(self, stop: asyncio.Event) -> None:
+        await asyncio.gather(self._keep_time(stop), self.process.keep_chronicle(lambda: [self.stage2], stop))
+
+    async def _keep_time(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             self.tick(time.time_ns())
             await pause(stop, _TICK_SECONDS)
@@ -79,7 +84,9 @@ class Embedded:
         return None
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.tallies, [self.stage1], [self.stage2], self.process.settings.max_rank_series)
+        snapshot = Snapshot(self.tallies, [self.stage1], [self.stage2], self.process.settings.max_rank_series)
+        snapshot.add_history(self.process.history)
+        return snapshot
 
     def findings(self) -> list[Finding]:
         return self.process.recent.findings()
@@ -87,11 +94,14 @@ class Embedded:
     def jobs(self, only: str | None = None) -> list[AttemptRow]:
         return attempt_rows([self.stage2], only)
 
-    def overview(self, job: str | None = None, most: int = MAX_DETAILED) -> Overview:
-        return build_overview(self.tallies, [self.stage2], self.findings(), only=job, most=most)
+    def cluster(self, job: str | None = None, seconds: float = inf) -> Cluster:
+        self.process.refresh([self.stage2], job, seconds)
+        return self.process.cluster()
 
     def report(self) -> Report:
-        return build_report(self.tallies, self.stage2, self.findings())
+        report = build_report(self.tallies, self.stage2, self.findings())
+        report.nodes = nodes_of(self.cluster())
+        return report
 
     def _forward(self) -> None:
         for job, summaries in self.stage1.take_summaries().items():
@@ -101,3 +111,4 @@ class Embedded:
             self._fault = self._fault or fault.error
         for finding in self.stage2.take_changes():
             self.process.post(finding)
+        self.process.write_retired(self.stage2)

@@ -13,8 +13,8 @@ from launchtree.broker._topics import Topic, connected
 from launchtree.core.measure._tallies import INTERNAL_ERROR
 from launchtree.stream._member import Member
 from launchtree.stream._outbox import Outbox
-from launchtree.stream._ownership import SLICE_SECONDS, Owned, Ownership, W
-from launchtree.stream._process import PLEASE_REPORT, Process
+from launchtree.stream._ownership import Owned, Ownership, W
+from launchtree.stream._process import PLEASE_REPORT, SLICE_SECONDS, Process
 from launchtree.wire._decoding import FrameError
 
 _log = logging.getLogger(__name__)

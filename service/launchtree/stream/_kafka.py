@@ -12,12 +12,14 @@ from aiokafka.errors import KafkaError
 from launchtree.broker import _topics as topics
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import BrokerError, Unreachable, connected, ensure_topics
+from launchtree.core._stage2 import Stage2
+from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._jobs import AttemptRow, attempt_rows
-from launchtree.core.views._overview import Overview, build_overview
 from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.stream._findings_log import follow_findings
 from launchtree.stream._follower import Follower
+from launchtree.stream._history_log import HistoryLog
 from launchtree.stream._member import end_stray_tasks
 from launchtree.stream._outbox import Outbox, is_passing
 from launchtree.stream._process import Process, pause
@@ -37,7 +39,8 @@ class Replica:
 
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection
-        self._process = Process(settings)
+        self._process = Process(settings, shared=True)
+        self._history_log = HistoryLog(connection, self._process)
         self._outbox: Outbox | None = None
         self._followers: list[Follower[Any]] = []
 
@@ -76,7 +79,8 @@ class Replica:
                 ),
             ]
             work = [follower.run(stop) for follower in self._followers]
-            work += [self._keep_time(outbox, stop), follow_findings(connection, process.recent, stop)]
+            work += [self._keep_time(outbox, stop), follow_findings(connection, process, stop)]
+            work += [process.keep_chronicle(self._stages, stop), self._history_log.run(stop)]
             parts = [asyncio.ensure_future(part) for part in work]
             try:
                 await asyncio.gather(*parts)
@@ -100,6 +104,7 @@ class Replica:
     def snapshot(self) -> Snapshot:
         stage1, stage2 = ([worker.stage for worker in self._workers(stage).values()] for stage in (0, 1))
         snapshot = Snapshot(self._process.tallies, stage1, stage2, self._process.settings.max_rank_series)
+        snapshot.add_history(self._process.history)
         for topic, count in self._process.checkpoints.items():
             snapshot.set(catalogue.CHECKPOINTS, (topic,), count)
         for follower in self._followers:
@@ -111,11 +116,14 @@ class Replica:
         return self._process.recent.findings()
 
     def jobs(self, only: str | None = None) -> list[AttemptRow]:
-        return attempt_rows((worker.stage for worker in self._workers(1).values()), only)
+        return attempt_rows(self._stages(), only)
 
-    def overview(self, job: str | None = None) -> Overview:
-        stages = [worker.stage for worker in self._workers(1).values()]
-        return build_overview(self._process.tallies, stages, self.findings(), only=job, shared=True)
+    def cluster(self, job: str | None = None, seconds: float = inf) -> Cluster:
+        self._process.refresh(self._stages(), job, seconds)
+        return self._process.cluster(filter(None, [self._history_log.note]))
+
+    def _stages(self) -> list[Stage2]:
+        return [worker.stage for worker in self._workers(1).values()]
 
     def _workers(self, stage: int) -> dict[int, Any]:
         return self._followers[stage].workers if self._followers else {}
@@ -124,10 +132,10 @@ class Replica:
         """Brokers that are started together with the service get a while to come up."""
         settings, warned = self._process.settings, False
         deadline = time.monotonic() + patience_seconds
+        needed = set(topics.TOPICS) - {topics.HISTORY} - (set() if settings.publish_trees else {topics.TREES})
         while not stop.is_set():
             try:
-                without = () if settings.publish_trees else (topics.TREES,)
-                await ensure_topics(self._connection, without=without, partitions=settings.partitions)
+                await ensure_topics(self._connection, needed, partitions=settings.partitions)
             except Unreachable as error:
                 if time.monotonic() >= deadline:
                     raise

@@ -38,7 +38,7 @@ def is_passing(error: BaseException) -> bool:
 _hash_of = lru_cache(2**14)(murmur2)
 
 
-def _partition(key: bytes | None, partitions: list[int], available: list[int]) -> int:
+def partition_of(key: bytes | None, partitions: list[int], available: list[int]) -> int:
     """Kafka's usual choice. aiokafka works the hash out in Python, and our keys come again and again."""
     if key is None:
         return random.choice(available or partitions)
@@ -53,7 +53,7 @@ class Outbox:
             enable_idempotence=True,
             compression_type="zstd",
             linger_ms=5,
-            partitioner=_partition,
+            partitioner=partition_of,
             max_batch_size=2**19,
             max_request_size=MAX_RECORD_BYTES,
         )

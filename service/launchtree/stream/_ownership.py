@@ -18,12 +18,10 @@ from launchtree.broker._topics import Unreachable, connected
 from launchtree.stream import _checkpoints as checkpoints
 from launchtree.stream._checkpoints import Lineage, Loaded, Place
 from launchtree.stream._outbox import Outbox
-from launchtree.stream._process import Process
+from launchtree.stream._process import SLICE_SECONDS, Process
 from launchtree.wire._decoding import FrameError
 
 _log = logging.getLogger(__name__)
-SLICE_SECONDS = 0.02
-"""The longest stretch of work: group heartbeats and scrapes share the event loop."""
 _SAVING_SHARE = 0.02
 """A partition whose state is large is checkpointed less often, so that saving takes no more of the time than this."""
 _REFRESH_SECONDS = 3600

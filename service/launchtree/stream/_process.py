@@ -1,22 +1,31 @@
-"""What a service process has once, whichever partitions it owns: its counters, its findings and its log."""
+"""What a service process has once, whichever partitions it owns: its counters, findings, history and log."""
 
 import asyncio
 import logging
 import time
+import uuid
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from launchtree.core._limits import MAX_DETAIL
-from launchtree.core._stage2 import Fault
+from launchtree.core._limits import MAX_DETAIL, SECOND_NS
+from launchtree.core._stage2 import Fault, Stage2
 from launchtree.core.measure._tallies import INTERNAL_ERROR, Tallies
+from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._recent import RecentFindings
+from launchtree.core.views.history._chronicle import Chronicle, Task
+from launchtree.core.views.history._store import History
 from launchtree.stream._settings import Settings
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._findings import INFO, Finding
+from launchtree.wire._history import Resolved
 
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())  # only the service logs findings; a report prints them
 _QUIET_SECONDS = 10
+_CHRONICLE_SECONDS = 0.5
+SLICE_SECONDS = 0.02
+"""The longest stretch of work: group heartbeats and scrapes share the event loop."""
 PLEASE_REPORT = "this is a fault in launchtree; please report it"
 
 
@@ -27,10 +36,14 @@ async def pause(stop: asyncio.Event, seconds: float) -> None:
 
 
 class Process:
-    def __init__(self, settings: Settings, *, detail: bool = False) -> None:
+    def __init__(self, settings: Settings, *, detail: bool = False, shared: bool = False) -> None:
+        """If it is `shared`, its history is to be written to Kafka."""
         self.settings = settings
         self.tallies = Tallies(detail=detail)
         self.recent = RecentFindings(MAX_DETAIL) if detail else RecentFindings()
+        self.history = History(settings.history_mebibytes * 2**20, shared=shared)
+        self._chronicle = Chronicle(self.history, self.tallies, self.recent, uuid.uuid4().hex[:12])
+        self._rest_ns = SECOND_NS * shared  # so that no reader of the page floods the topic
         self.checkpoints: Counter[str] = Counter()
         """Committed ones, by input topic."""
         self._quiet_until: dict[str, float] = {}
@@ -46,12 +59,52 @@ class Process:
 
     def post(self, finding: Finding) -> None:
         """Show a finding of this process's own, and log it if it is news."""
-        if self.recent.post(finding, time.time_ns()):
+        if self.note(finding, time.time_ns(), is_own=True):
             state = finding.severity if finding.resolution is None else f"resolved ({finding.resolution})"
             level = logging.WARNING if finding.resolution is None and finding.severity != INFO else logging.INFO
             _log.log(level, "%s %s in job %s, %s: %s", finding.kind, finding.id, finding.job, state, finding.summary)
 
+    def note(self, finding: Finding, at_ns: int, *, is_own: bool) -> bool:
+        """Show a finding of any replica's. Returns whether it is news."""
+        if finding.resolved_ns is not None:
+            resolved = Resolved(job=finding.job, clock_ns=finding.updated_ns, finding=finding)
+            self.history.post(resolved, at_ns, is_own=is_own)
+        return self.recent.post(finding, at_ns)
+
+    async def keep_chronicle(self, stages: Callable[[], Sequence[Stage2]], stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            pause_at = time.monotonic() + SLICE_SECONDS
+            for task in self._chronicle.due(stages(), time.time_ns()):
+                self._write([task])
+                if time.monotonic() >= pause_at:
+                    await asyncio.sleep(0)
+                    pause_at = time.monotonic() + SLICE_SECONDS
+            await pause(stop, _CHRONICLE_SECONDS)
+
+    def write_retired(self, stage: Stage2) -> None:
+        self._write(self._chronicle.retired(stage, time.time_ns()))
+
+    def refresh(self, stages: Sequence[Stage2], only: str | None, seconds: float) -> None:
+        """Bring the history of one job, or of all, up to this moment, as far as that can be done in the time."""
+        stop_at = time.monotonic() + seconds
+        for task in self._chronicle.changed(stages, time.time_ns(), only, self._rest_ns):
+            self._write([task])
+            if time.monotonic() >= stop_at:
+                return
+
+    def cluster(self, notes: Iterable[str] = ()) -> Cluster:
+        return Cluster(time.time_ns(), self.history.frozen(), self.recent.findings(), list(notes))
+
+    def _write(self, tasks: Iterable[Task]) -> None:
+        for job, write in tasks:
+            try:
+                write()
+            except Exception as error:
+                self.tallies.unattributed.drop(INTERNAL_ERROR)
+                self.log_fault(Fault(job, error))
+
     def expire(self, now_ns: int) -> None:
+        self.history.expire(now_ns)
         self.tallies.expire(now_ns, int(self.settings.series_expiry_seconds * 1e9))
         self.recent.expire(now_ns)
 

@@ -14,6 +14,7 @@ class Settings:
     series_expiry_seconds: float = 900
     """A job's series go this long after the last that was heard of it."""
     max_rank_series: int = 128
+    history_mebibytes: int = 128
     thresholds: Thresholds = field(default_factory=dict)
     max_open_calls: int = MAX_OPEN_CALLS
     publish_trees: bool = True

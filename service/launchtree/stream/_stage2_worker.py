@@ -34,3 +34,4 @@ class Stage2Worker:
         for finding in self.stage.take_changes():
             self._process.post(finding)
             await self._outbox.send(FINDINGS, finding.job, msgspec.json.encode(finding))
+        self._process.write_retired(self.stage)

@@ -1,104 +1,84 @@
-"""The page: one document, served at / or saved as a file, that loads nothing else. Templates escape every value."""
+"""The page, which loads nothing else: one view as it is served, or all of them in one file."""
 
-from base64 import b64encode
-from datetime import datetime, timezone
-from functools import cache
-from hashlib import sha256
-from importlib.resources import files
+from math import ceil
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from launchtree.core.views._cluster import Cluster
+from launchtree.core.views._comparison import Comparison, compared, side_of
+from launchtree.core.views._job_life import life_of
+from launchtree.core.views._listing import lines_of, searched_text
+from launchtree.core.views._nodes import nodes_of
+from launchtree.core.views._recent import urgency
+from launchtree.web._headline import headline
+from launchtree.web._links import Saved, Served
+from launchtree.web._templates import render
+from launchtree.web._views import VIEWS, BadAddress, NotFound, Query, view_at
 
-from launchtree.core._words import duration, rank_list, size, whereabouts
-from launchtree.core.detect._kinds import detector_of
-from launchtree.core.views._overview import Overview
-from launchtree.web._heat_map import LEVELS, heat_map
-from launchtree.web._perfetto import trace_of_finding
-from launchtree.web._timeline import timeline
-from launchtree.wire._findings import Finding
-
-_STYLE, _SCRIPT = ((files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.css", "page.js"))
-_MOST_TIMELINES = {"served": 30, "saved": 200}
-_MOST_RESOLVED = {"served": 50, "saved": 5000}
+ROWS_PER_PAGE = 100
+SAVED_JOBS = 50
+_SAVED_FINDINGS, _SAVED_IN_FULL = 5000, 200
 
 
-def _hash(text: str) -> str:
-    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
-
-
-POLICY = (
-    f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_SCRIPT)}; img-src data:; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'"
-)
-
-
-def served_page(overview: Overview, now_ns: int, *, not_ready: str | None, filtered: bool, origin: str) -> bytes:
-    return _render(overview, now_ns, "served", not_ready=not_ready, filtered=filtered, origin=origin)
-
-
-def saved_page(overview: Overview, now_ns: int) -> bytes:
-    return _render(overview, now_ns, "saved", not_ready=None, filtered=False)
-
-
-def _render(overview: Overview, now_ns: int, mode: str, **more: object) -> bytes:
-    opened = [finding for finding in overview.findings if finding.resolved_ns is None]
-    resolved = [finding for finding in overview.findings if finding.resolved_ns is not None]
-    resolved.sort(key=lambda finding: -(finding.resolved_ns or 0))
-    shown = resolved[: _MOST_RESOLVED[mode]]
-    of_attempt: dict[tuple[str, str], list[Finding]] = {}
-    for finding in overview.findings:
-        of_attempt.setdefault((finding.job, finding.attempt), []).append(finding)
-    page = _environment().get_template("page.html")
-    return page.render(
-        overview=overview,
-        opened=opened,
-        resolved=shown,
-        unlisted=len(resolved) - len(shown),
-        drawn={finding.id for finding in (opened + shown)[: _MOST_TIMELINES[mode]]},
-        advice=lambda finding: detector_of(finding).advice_for(finding, of_attempt[finding.job, finding.attempt]),
-        served=mode == "served",
-        now_ns=now_ns,
-        **more,
-    ).encode(errors="replace")
-
-
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
+def served_page(cluster: Cluster, query: Query, *, not_ready: str | None, origin: str, shared: bool) -> bytes:
+    name, shown, trouble = view_at(query), None, None
+    try:
+        shown = VIEWS[name].make(cluster, query)
+    except (BadAddress, NotFound) as error:
+        trouble = error
+    values: dict[str, object] = {}
+    if name == "jobs":
+        lines = shown if isinstance(shown, list) and not query.get("q") else lines_of(cluster)
+        is_sure = not (not_ready or cluster.notes)
+        values = {"all_jobs": len(lines), "headline": headline(cluster.opened, "open finding", lines, is_sure=is_sure)}
+    if isinstance(shown, list):
+        pages, asked = ceil(len(shown) / ROWS_PER_PAGE), query.get("page", "")[:9]
+        page = max(1, min(int(asked) if asked.isdecimal() else 1, pages))
+        values |= {"page": page, "pages": pages, "rows": shown[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE]}
+    return render(
+        f"views/{name if trouble is None or name == 'compare' else 'missing'}.html",
+        cluster=cluster,
+        query=query,
+        view=name,
+        shown=shown,
+        trouble=trouble,
+        is_malformed=isinstance(trouble, BadAddress),
+        links=Served(name, query),
+        served=True,
+        not_ready=not_ready,
+        origin=origin,
+        shared=shared,
+        **values,
     )
-    environment.globals.update(
-        heat_map=heat_map, timeline=timeline, levels=LEVELS, style=_STYLE, script=_SCRIPT, policy=POLICY
+
+
+def saved_page(cluster: Cluster) -> bytes:
+    lines, nodes = lines_of(cluster), nodes_of(cluster)
+    findings = sorted((each for findings in cluster.findings.values() for each in findings), key=urgency)
+    lives = [life for line in lines[:SAVED_JOBS] if (life := life_of(cluster, line.job))]
+    present = {("job", life.line.job) for life in lives} | {("finding", f.id) for f in findings[:_SAVED_FINDINGS]}
+    hit = [row for row in nodes if row.findings]
+    return render(
+        "views/saved.html",
+        cluster=cluster,
+        headline=headline(findings, "finding", lines, is_sure=bool(lines)),
+        lines=lines,
+        searched_text=searched_text,
+        findings=findings[:_SAVED_FINDINGS],
+        unlisted=len(findings[_SAVED_FINDINGS:]),
+        in_full=_SAVED_IN_FULL,
+        lives=lives,
+        comparisons={life.line.job: _last_two(cluster, life.line.job) for life in lives},
+        nodes=hit,
+        all_nodes=len(nodes),
+        links=Saved(present | {("node", row.node) for row in hit}),
+        served=False,
     )
-    environment.filters.update(
-        duration=duration,
-        size=size,
-        rank_list=rank_list,
-        date=_date,
-        percent=_percent,
-        key=_key,
-        whereabouts=whereabouts,
-        embedded=_embedded,
-    )
-    return environment
 
 
-def _date(time_ns: int) -> str:
-    return f"{datetime.fromtimestamp(time_ns // 10**9, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+def saved_comparison(cluster: Cluster, comparison: Comparison) -> bytes:
+    return render("views/saved_comparison.html", cluster=cluster, shown=comparison, links=Saved(()), served=False)
 
 
-def _percent(share: float) -> str:
-    return f"{share:.2%}"
-
-
-def _key(name: str) -> str:
-    """An element's id for any name."""
-    return sha256(name.encode(errors="replace")).hexdigest()[:12]
-
-
-def _embedded(finding: Finding) -> str:
-    return "data:application/json;base64," + b64encode(trace_of_finding(finding)).decode()
+def _last_two(cluster: Cluster, job: str) -> Comparison | None:
+    attempts = [attempt for attempt in cluster.attempts.get(job, []) if attempt.step_ns][-2:]
+    sides = [side for attempt in attempts if (side := side_of(cluster, job, attempt.attempt))]
+    return compared(*sides) if len(sides) == 2 else None

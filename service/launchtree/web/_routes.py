@@ -1,24 +1,30 @@
 """The HTTP routes."""
 
 import asyncio
-import time
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
+from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._jobs import AttemptRow
-from launchtree.core.views._overview import Overview
+from launchtree.core.views._nodes import nodes_of
 from launchtree.metrics._collector import CONTENT_TYPE, render
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.web._access import requiring
-from launchtree.web._page import POLICY, served_page
+from launchtree.web._page import served_page
 from launchtree.web._perfetto import trace_of_finding
+from launchtree.web._templates import POLICY
+from launchtree.web._views import VIEWS, BadAddress, NotFound, View, finding_view
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._findings import Finding
 from launchtree.wire._limits import MAX_FRAME_BYTES
 
 _PAGE_HEADERS = {"Content-Security-Policy": POLICY, "Cache-Control": "no-store"}
+_REFRESH_SECONDS = 0.02
+_T = TypeVar("_T")
 
 
 class Engine(Protocol):
@@ -37,17 +43,31 @@ class Engine(Protocol):
 
     def jobs(self, only: str | None = None) -> list[AttemptRow]: ...
 
-    def overview(self, job: str | None = None) -> Overview: ...
+    def cluster(self, job: str | None, seconds: float) -> Cluster:
+        """With that job, or all, brought up to date for at most so long."""
 
 
 def application(engine: Engine, token: str | None = None) -> web.Application:
-    drawing = asyncio.Lock()  # one page at a time, however many are watching
+    drawing = asyncio.Lock()  # one view at a time, however many are watching
 
-    def finding_of(id: str) -> Finding | None:
-        return next((finding for finding in engine.findings() if finding.id == id), None)
+    async def drawn(request: web.Request, draw: Callable[[Cluster], _T]) -> _T:
+        async with drawing:
+            return await asyncio.to_thread(draw, engine.cluster(request.query.get("job"), _REFRESH_SECONDS))
+
+    async def answer(request: web.Request, encode: Callable[[Cluster], bytes]) -> web.Response:
+        try:
+            return web.Response(body=await drawn(request, encode), content_type="application/json")
+        except (BadAddress, NotFound) as error:
+            return web.Response(text=f"{error}\n", status=404 if isinstance(error, NotFound) else 400)
+
+    def json_of(view: View) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            return await answer(request, lambda cluster: msgspec.json.encode(view.make(cluster, request.query)))
+
+        return handle
 
     async def metrics(request: web.Request) -> web.Response:
-        body = await asyncio.to_thread(render, engine.snapshot())
+        body = await asyncio.to_thread(_rendered, engine.snapshot(), engine.cluster(None, 0))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def healthz(request: web.Request) -> web.Response:
@@ -62,8 +82,9 @@ def application(engine: Engine, token: str | None = None) -> web.Application:
         return web.Response(body=msgspec.json.encode(chosen), content_type="application/json")
 
     async def jobs(request: web.Request) -> web.Response:
-        body = msgspec.json.encode(engine.jobs(request.query.get("job")))
-        return web.Response(body=body, content_type="application/json")
+        only = request.query.get("job")
+        live = engine.jobs(only)
+        return await answer(request, lambda cluster: msgspec.json.encode(cluster.rows(live, only)))
 
     async def frames(request: web.Request) -> web.Response:
         if not engine.takes_frames:
@@ -79,29 +100,22 @@ def application(engine: Engine, token: str | None = None) -> web.Application:
         return web.Response(text="accepted\n")
 
     async def index(request: web.Request) -> web.Response:
-        job, id = request.query.get("job"), request.query.get("finding")
-        async with drawing:
-            if id is None:
-                overview = engine.overview(job)
-            elif finding := finding_of(id):
-                overview = msgspec.structs.replace(engine.overview(finding.job), findings=[finding])
-            else:
-                overview = Overview([])
-            body = await asyncio.to_thread(
-                served_page,
-                overview,
-                time.time_ns(),
-                not_ready=engine.not_ready(),
-                filtered=(job, id) != (None, None),
-                origin=f"{request.scheme}://{request.host}",
-            )
+        not_ready, origin = engine.not_ready(), f"{request.scheme}://{request.host}"
+        body = await drawn(
+            request,
+            lambda cluster: served_page(
+                cluster, request.query, not_ready=not_ready, origin=origin, shared=not engine.takes_frames
+            ),
+        )
         return web.Response(body=body, content_type="text/html", charset="utf-8", headers=_PAGE_HEADERS)
 
+    async def finding(request: web.Request) -> web.Response:
+        query = {"finding": request.match_info["id"]}
+        return await answer(request, lambda cluster: msgspec.json.encode(finding_view(cluster, query)))
+
     async def perfetto(request: web.Request) -> web.Response:
-        finding = finding_of(request.match_info["id"])
-        if finding is None:
-            return web.Response(text="no such finding; one is kept for an hour after it resolves\n", status=404)
-        return web.Response(body=trace_of_finding(finding), content_type="application/json")
+        query = {"finding": request.match_info["id"]}
+        return await answer(request, lambda cluster: trace_of_finding(finding_view(cluster, query)))
 
     app = web.Application(middlewares=[requiring(token)] if token else [])
     app.add_routes(
@@ -111,12 +125,19 @@ def application(engine: Engine, token: str | None = None) -> web.Application:
             web.get("/healthz", healthz),
             web.get("/readyz", readyz),
             web.get("/v1/findings", findings),
+            web.get("/v1/findings/{id}", finding),
             web.get("/v1/findings/{id}/perfetto", perfetto),
             web.get("/v1/jobs", jobs),
+            *(web.get(f"/{view.route}", json_of(view)) for view in VIEWS.values() if view.route),
             web.post("/v1/frames", frames),
         ]
     )
     return app
+
+
+def _rendered(snapshot: Snapshot, cluster: Cluster) -> bytes:
+    snapshot.add_nodes(nodes_of(cluster))
+    return render(snapshot)
 
 
 async def _body(request: web.Request) -> bytes:

@@ -62,7 +62,7 @@ def test_a_new_kind_gets_its_flag_its_series_its_advice_and_its_row_in_the_runbo
     series = {metric.name: values for metric, values in engine.snapshot().series.items()}
     assert series["launchtree_findings_open"]["job", "long_phase", "warning"] == 1
     assert series["launchtree_findings_total"]["job", "long_phase"] == 1
-    assert b"Check the storage that it writes to." in saved_page(engine.overview(), 0)
+    assert b"Check the storage that it writes to." in saved_page(engine.cluster())
     assert any("#launchtreelongphase" in row and "Check the storage" in row for row in runbook())
 
 
@@ -73,14 +73,14 @@ def test_a_kinds_open_findings_are_bounded(example):
 
 def test_a_finding_of_a_kind_that_this_release_lacks_is_shown_and_ends_with_its_job(example):
     later = saving(Embedded(Settings(thresholds={"long_phase_seconds": 1})), range(3))
-    pieces, overview, detector = list(later.stage2.pieces()), later.overview(), _kinds.DETECTORS.pop()
+    pieces, cluster, detector = list(later.stage2.pieces()), later.cluster(), _kinds.DETECTORS.pop()
     try:
         engine = Embedded()
         for piece in pieces:
             engine.stage2.restore(*piece)
         list(engine.run_to_end([]))
         assert [(finding.kind, finding.resolution) for finding in engine.findings()] == [("long_phase", "job_ended")]
-        assert b"Long phase" in saved_page(overview, 0)
+        assert b"Long phase" in saved_page(cluster)
     finally:
         _kinds.DETECTORS.append(detector)
 

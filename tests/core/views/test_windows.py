@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from launchtree.core.views._job_life import life_of
 from launchtree.simulation._job import timed_frames
 from launchtree.simulation._scenario import Scenario
 from launchtree.stream._embedded import Embedded
@@ -38,9 +39,10 @@ def shown(engine):
         labels: v for labels, v in series["launchtree_step_seconds"].items() if labels[2] in ("iteration", "get_next")
     }
     launches = {labels: v for labels, v in series["launchtree_operator_calls_total"].items() if "c10d" in labels[1]}
-    (view,) = engine.overview().jobs
+    cluster = engine.cluster()
+    (life,) = (life_of(cluster, job) for job in cluster.jobs())
     assert steps and launches and figures["launchtree_collectives_total"]
-    return figures, steps, launches, view.running, view.reporting, view.trees, view.details.heat.columns
+    return figures, steps, launches, life.line.state, life.line.reporting, life.figures.trees, life.heat.rows
 
 
 @pytest.mark.parametrize("capabilities", [("beside_live",), ()], ids=["marked", "from c8da8e3"])

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from launchtree.cli import _options as options
+from launchtree.cli._saving import save
 from launchtree.cli._terminal import read_with_progress, warn
 from launchtree.importers._trace import InputError
 from launchtree.stream._embedded import Embedded
@@ -31,6 +32,5 @@ def export(paths: tuple[Path, ...], job: str | None, out: Path) -> None:
 
 
 def _write(trees: list[Tree], out: Path) -> None:
-    with out.open("wb") as file:
-        file.writelines(trace_of_trees(trees, warn))
+    save(out, trace_of_trees(trees, warn))
     warn(f"wrote {len(trees):,} trees to {out}")

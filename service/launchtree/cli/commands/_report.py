@@ -1,4 +1,4 @@
-"""The command that prints an analysis, of files or of the findings topic."""
+"""The command that prints an analysis, of files or of what Kafka holds."""
 
 import asyncio
 import re
@@ -14,18 +14,17 @@ import msgspec
 
 from launchtree.cli import _options as options
 from launchtree.cli._options import option
+from launchtree.cli._recordings import engine_for_files
+from launchtree.cli._saving import save
 from launchtree.cli._tables import print_report
 from launchtree.cli._terminal import read_with_progress, warn
 from launchtree.cli._thresholds import take_thresholds, thresholds
-from launchtree.core.views._overview import Overview
+from launchtree.core.views._cluster import Cluster
+from launchtree.core.views._past import report_of
 from launchtree.core.views._report import Report
 from launchtree.stream._embedded import Embedded
-from launchtree.stream._settings import Settings
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_JOBS_DRAWN = 50
-_OPEN_CALLS = 5_000_000
-"""Files are read one after another, so all calls of the first ranks wait for the last one's."""
 
 
 def _since_ns(context: click.Context, parameter: click.Parameter, value: str) -> int:
@@ -63,18 +62,16 @@ def report(
     since: int,
     **flags: Any,
 ) -> None:
-    """Print the analysis of traces or frames. With --brokers and no PATH, read past findings back from Kafka."""
+    """Print the analysis of traces or frames. With --brokers and no PATH, read jobs and findings back from Kafka."""
     if not paths:
         if not brokers:
-            raise click.UsageError("give a PATH, or --brokers to read past findings")
-        from launchtree.stream._findings_log import past_findings
+            raise click.UsageError("give a PATH, or --brokers to read past jobs and findings")
+        from launchtree.stream._past import past_cluster
 
-        findings = asyncio.run(past_findings(options.connection(brokers, prefix), job, since))
-        if html:
-            _save(Overview(findings), html)
-        _show(Report(findings=findings), as_json)
+        cluster = asyncio.run(past_cluster(options.connection(brokers, prefix), job, since))
+        _show(report_of(cluster), cluster, as_json, html)
         return
-    engine = Embedded(Settings(thresholds=take_thresholds(flags), max_open_calls=_OPEN_CALLS))
+    engine = engine_for_files(take_thresholds(flags))
     try:
         deque(engine.run_to_end(read_with_progress(paths, job)), maxlen=0)
     except Exception:
@@ -85,22 +82,22 @@ def report(
 
 
 def _show_all(engine: Embedded, as_json: bool, html: Path | None) -> None:
-    analysis = engine.report()
-    if html:
-        _save(msgspec.structs.replace(engine.overview(most=_JOBS_DRAWN), notes=analysis.notes), html)
-    _show(analysis, as_json)
+    analysis, cluster = engine.report(), engine.cluster()
+    cluster.notes = analysis.notes
+    _show(analysis, cluster, as_json, html)
 
 
-def _save(overview: Overview, path: Path) -> None:
-    from launchtree.web._page import saved_page
+def _show(analysis: Report, cluster: Cluster, as_json: bool, html: Path | None) -> None:
+    """Neither output is lost because the other cannot be written."""
+    try:
+        if as_json:
+            sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(analysis)) + b"\n")
+            sys.stdout.flush()
+        else:
+            print_report(analysis)
+    finally:
+        if html:
+            from launchtree.web._page import saved_page
 
-    path.write_bytes(saved_page(overview, time.time_ns()))
-    warn(f"wrote {path}")
-
-
-def _show(analysis: Report, as_json: bool) -> None:
-    if as_json:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(analysis)) + b"\n")
-        sys.stdout.flush()
-    else:
-        print_report(analysis)
+            save(html, [saved_page(cluster)])
+            warn(f"wrote {html}")

@@ -1,7 +1,6 @@
 """The commands around the service: serve, demo and topics."""
 
 import logging
-import time
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -51,6 +50,12 @@ _partitions = option(
     help="A larger job exports only this many ranks, the worst.",
 )
 @option(
+    "--history-mebibytes",
+    type=click.IntRange(1),
+    default=Settings.history_mebibytes,
+    help="The memory for the history of all jobs. Past it, the oldest is not shown.",
+)
+@option(
     "--checkpoint-seconds",
     type=SECONDS,
     default=Settings.checkpoint_seconds,
@@ -89,16 +94,19 @@ def serve(brokers: str | None, prefix: str, listen: tuple[str, int], log_level: 
 @click.command()
 @options.listen
 def demo(listen: tuple[str, int]) -> None:
-    """Analyse a bundled NCCL recording, and keep serving the result."""
+    """Analyse a bundled NCCL recording, and serve it beside a few simulated jobs."""
+    from launchtree.cli._demo_cluster import DemoCluster
     from launchtree.cli._serving import run_service
 
-    engine = Embedded(Settings(series_expiry_seconds=10**7))
-    deque(engine.run_to_end(read_paths([_DEMO_TRACES], job="demo"), time.time_ns()), maxlen=0)
+    recording, alone = list(read_paths([_DEMO_TRACES], job="demo")), Embedded()
+    deque(alone.run_to_end(recording), maxlen=0)
+    engine = DemoCluster(recording)
     start_logging("warning")
 
     def listening(url: str) -> None:
         click.echo("A real recording: PyTorch DDP over NCCL, 4 ranks, 8 steps, one rank slowed on purpose.\n")
-        print_report(engine.report())
+        print_report(alone.report())
+        click.echo("The page also has simulated jobs, named so, that crash, hang, slow down and run well.")
         click.echo(f"Open {url} in a browser. It serves until Ctrl-C, and also has /v1/findings and /metrics.")
         click.echo(f"Add traces of your own with: launchtree replay PATH --url {url}")
 

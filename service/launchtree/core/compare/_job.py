@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from launchtree.core._seen import Seen
-from launchtree.core.compare._table import Account, Ledger
+from launchtree.core.compare._table import Account, Ledger, Series
 from launchtree.wire._endings import Ending, Stack
 from launchtree.wire._events import Membership
 from launchtree.wire._frames import UNCOVERED, WITNESSED, Progress
@@ -206,7 +206,8 @@ class Life(Struct, gc=False):
     """For how long its ranks have stood still in a step that has not ended, if that is a hang."""
     has_run: bool = False
     recorded_ns: tuple[int, int] | None = None
-    """In a recording, when its first step began and its last ended."""
+    """When it began and was last heard, on its first rank's clock."""
+    series: Series = field(default_factory=Series)
 
 
 class Job(Struct, gc=False):

@@ -10,6 +10,7 @@ from statistics import median_high, median_low
 from launchtree.core.compare._job import Group, GroupStep, Job
 from launchtree.core.compare._observations import LostTime, StepEnded
 from launchtree.core.compare._pipelines import mixes_stages
+from launchtree.core.measure._heat import Moment
 from launchtree.core.measure._tallies import JobTally
 from launchtree.wire._collectives import NEED_EVERY_RANK
 from launchtree.wire._summaries import Totals
@@ -23,8 +24,8 @@ def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, fi
     comparable = len(spent) > 1 and step.late and span_ns > 0 and not NEED_EVERY_RANK.isdisjoint(step.ops)
     if comparable and not job.ledger.covers(spent) and not mixes_stages(job, group, step):
         lost = _lost_in(step, {rank: totals for rank, (_, totals) in spent.items()}, span_ns)
-        for rank, each in lost.items():
-            add_caused(job, group.caused_ns, rank, each.lost_ns, tally)
+        rank = next(iter(spent))
+        add_caused(job, group.caused_ns, lost, tally, span_ns, (rank, group.marks[rank][0]))
     return StepEnded(group, step, final, span_ns, spent.keys(), lost)
 
 
@@ -82,10 +83,16 @@ def _lost_in(step: GroupStep, spent: dict[int, Totals], span_ns: int) -> dict[in
     return lost
 
 
-def add_caused(job: Job, seen_ns: dict[int, int], rank: int, lost_ns: int, tally: JobTally) -> None:
+def add_caused(
+    job: Job, seen_ns: dict[int, int], lost: dict[int, LostTime], tally: JobTally, span_ns: float, end: Moment | None
+) -> None:
     """Each of a rank's groups sees the same loss or a part of it, so only the group that saw most counts."""
-    member, caused = job.members[rank], tally.caused_ns
-    seen_ns[rank] = total_ns = seen_ns.get(rank, 0) + lost_ns
-    if total_ns > member.caused_ns:
-        caused[rank] = caused.get(rank, 0) + total_ns - member.caused_ns
-        member.caused_ns = total_ns
+    added_ns = {}
+    for rank, each in lost.items():
+        member = job.members[rank]
+        seen_ns[rank] = total_ns = seen_ns.get(rank, 0) + each.lost_ns
+        if total_ns > member.caused_ns:
+            added_ns[rank], member.caused_ns = total_ns - member.caused_ns, total_ns
+            tally.caused_ns[rank] = tally.caused_ns.get(rank, 0) + added_ns[rank]
+    if added_ns and (heat := tally.heats.get(job.attempt)):
+        heat.blame(added_ns, int(span_ns), end)

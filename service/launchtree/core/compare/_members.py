@@ -70,7 +70,7 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
         entries.add_steps(job, rank, summary.step_times, context)
     yield from matching.add_calls(job, rank, summary.calls, context)
     if summary.step_times:
-        yield from entries.close_complete(job, summary.step_times, context)
+        yield from entries.close_complete(job, rank, summary.step_times, context)
     if not member.described and member.idle_ns >= SECOND_NS:
         member.described = True
         yield from matching.add_calls(job, rank, _entered_calls(member), context)

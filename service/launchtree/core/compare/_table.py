@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from launchtree.wire._endings import Stack
+from launchtree.wire._history import Stretch
 from launchtree.wire._summaries import Call
 
 Times = NDArray[np.floating]
@@ -80,6 +81,17 @@ class Account(Struct, gc=False):
     hung_steps: int = 0
     first_ns: float = 0
     """A live job's first step, most of which is setup."""
+
+
+class Series(Struct, gc=False):
+    """An attempt's steps so far, in stretches of `stride` steps."""
+
+    stride: int = 1
+    stretches: list[Stretch] = []
+    phases_ns: dict[str, int] = {}
+    """The attempt's time in phases, as it was at the last step that had one."""
+    recent_ns: list[list[float]] = []
+    """The parts of the latest ordinary steps."""
 
 
 class Ledger(Struct, gc=False):

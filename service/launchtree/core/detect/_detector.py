@@ -54,6 +54,8 @@ class Detector(ABC):
     thresholds: ClassVar[tuple[Threshold, ...]] = ()
     shows: ClassVar[Literal["finished", "unfinished", "unlike"]] = "finished"
     """What the calls in its evidence are, which decides how they are drawn."""
+    may_be_machine: ClassVar[bool] = True
+    """Whether its culprits' nodes can be at fault, and not only the job's code or layout."""
     outlives_job: ClassVar[bool] = False
     """Whether its findings stay open when the attempt ends. It is then told of passing time until it drops them."""
 

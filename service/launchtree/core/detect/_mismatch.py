@@ -22,6 +22,7 @@ class Mismatch(Detector):
     kind = "mismatch"
     reads = (Disagreed, Agreed, GroupEnded)
     shows = "unlike"
+    may_be_machine = False
     advice: ClassVar = {
         None: "Look for a branch that only some ranks take, a last batch of another size, or unused parameters."
     }

@@ -1,4 +1,4 @@
-"""How long each rank waited, over time: the data of the heat map.
+"""How long each rank waited, and made others wait, over time: the data of the heat map.
 
 Time is each rank's own clock since its first matched collective. A rank takes its origin from a peer in that
 collective, since both end together, so no two clocks are compared. Columns double in width as the job goes on. In a
@@ -6,7 +6,6 @@ live job they stop at about ten seconds, and the oldest ones then make way.
 """
 
 from array import array
-from copy import copy
 from operator import add
 
 from launchtree.wire._summaries import Call
@@ -14,6 +13,8 @@ from launchtree.wire._summaries import Call
 MAX_COLUMNS = 120
 _FIRST_WIDTH_NS = 10**7
 _LAST_LIVE_WIDTH_NS = _FIRST_WIDTH_NS * 2**10
+Moment = tuple[int, int]
+"""A rank, and a time on its clock."""
 
 
 class Heat:
@@ -23,6 +24,8 @@ class Heat:
         """How many columns have made way."""
         self.columns: list[array[float]] = []
         """Nanoseconds of waiting, by slot. Floats cannot overflow, and four bytes are plenty for a colour."""
+        self.caused: list[array[float]] = []
+        """Likewise, what each rank cost the others."""
         self.slots: dict[int, int] = {}
         """By rank."""
         self._origins: dict[int, int] = {}
@@ -52,11 +55,17 @@ class Heat:
             self.columns[index][slot] += part_ns if part_ns < wait_ns else wait_ns
             index, wait_ns, part_ns = index - 1, wait_ns - part_ns, width_ns
 
-    def frozen(self) -> "Heat":
-        """A copy that another thread may read."""
-        twin = copy(self)
-        twin.columns, twin.slots, twin._origins = [column[:] for column in self.columns], dict(self.slots), {}
-        return twin
+    def blame(self, lost_ns: dict[int, int], span_ns: int, end: Moment | None) -> None:
+        """Spread what ranks cost evenly over a step, which is the latest unless its end is given."""
+        width_ns, since_ns = self.width_ns, self.first * self.width_ns
+        until_ns = end[1] - self._origins[end[0]] if end and end[0] in self._origins else self._latest_ns
+        until_ns = max(since_ns + 1, min(until_ns, since_ns + len(self.caused) * width_ns))
+        from_ns = max(since_ns, until_ns - max(span_ns, 1))
+        slots = [(self.slots[rank], time_ns) for rank, time_ns in lost_ns.items() if rank in self.slots]
+        for index in range(from_ns // width_ns, -(-until_ns // width_ns)):
+            share = (min(until_ns, (index + 1) * width_ns) - max(from_ns, index * width_ns)) / max(span_ns, 1)
+            for slot, time_ns in slots:
+                self.caused[index - self.first][slot] += share * time_ns
 
     def _admit(self, calls: dict[int, Call], live: bool) -> None:
         ends = {rank: call.begin_ns + call.duration_ns for rank, call in calls.items()}
@@ -68,7 +77,7 @@ class Heat:
         newcomers = [rank for rank in calls if rank not in self._origins]
         for rank in newcomers:
             self._origins[rank], self.slots[rank] = ends[rank] - end_ns, len(self.slots)
-        for column in self.columns:
+        for column in (*self.columns, *self.caused):
             column.extend(_zeros(len(newcomers)))
 
     def _reach(self, time_ns: int, live: bool) -> None:
@@ -77,14 +86,19 @@ class Heat:
             if live and self.width_ns >= _LAST_LIVE_WIDTH_NS:
                 break
             self.width_ns *= 2
-            evens, odds = self.columns[::2], self.columns[1::2]
-            self.columns = [array("f", map(add, *pair)) for pair in zip(evens, odds, strict=False)] + evens[len(odds) :]
+            self.columns, self.caused = _halved(self.columns), _halved(self.caused)
         count = time_ns // self.width_ns + 1
         if (surplus := count - self.first - MAX_COLUMNS) > 0:
-            del self.columns[:surplus]
+            del self.columns[:surplus], self.caused[:surplus]
             self.first += surplus
         while self.first + len(self.columns) < count:
             self.columns.append(_zeros(len(self.slots)))
+            self.caused.append(_zeros(len(self.slots)))
+
+
+def _halved(columns: list["array[float]"]) -> list["array[float]"]:
+    evens, odds = columns[::2], columns[1::2]
+    return [array("f", map(add, *pair)) for pair in zip(evens, odds, strict=False)] + evens[len(odds) :]
 
 
 def _zeros(count: int) -> "array[float]":

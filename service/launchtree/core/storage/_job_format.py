@@ -7,7 +7,7 @@ those that the code has for the same things, and the state of the first five det
 
 from msgspec import Struct
 
-from launchtree.core.storage._ledger_format import Account, Arrival, Ledger
+from launchtree.core.storage._ledger_format import Account, Arrival, Ledger, Series
 from launchtree.core.storage._source_format import Seen as Seen
 from launchtree.wire._endings import Ending, Stack
 from launchtree.wire._events import Membership
@@ -193,6 +193,7 @@ class Life(Struct, gc=False, kw_only=True):
     stalled_ns: int = 0
     has_run: bool = False
     recorded_ns: tuple[int, int] | None = None
+    series: Series | None = None
 
 
 class Job(Struct, gc=False, kw_only=True):

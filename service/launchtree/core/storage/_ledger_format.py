@@ -6,6 +6,7 @@ An array is stored as little-endian floats, row after row.
 from msgspec import Struct
 
 from launchtree.wire._endings import Stack
+from launchtree.wire._history import Stretch
 from launchtree.wire._summaries import Call
 
 
@@ -48,6 +49,13 @@ class Account(Struct, gc=False):
     hung_ns: float
     hung_steps: int
     first_ns: float
+
+
+class Series(Struct, gc=False):
+    stride: int
+    stretches: list[Stretch]
+    phases_ns: dict[str, int]
+    recent_ns: list[list[float]]
 
 
 class Ledger(Struct, gc=False, kw_only=True):

@@ -4,7 +4,7 @@ from array import array
 
 import numpy as np
 
-from launchtree.core.compare._table import ROWS, Account, Arrival, Ledger, OpenStep, Profile, Step, Times
+from launchtree.core.compare._table import ROWS, Account, Arrival, Ledger, OpenStep, Profile, Series, Step, Times
 from launchtree.core.storage import _ledger_format as stored
 
 
@@ -78,6 +78,14 @@ def save_account(a: Account) -> stored.Account:
 
 def load_account(a: stored.Account) -> Account:
     return Account(a.parts_ns, a.steps, a.unsplit_ns, a.paused_ns, a.paused_steps, a.hung_ns, a.hung_steps, a.first_ns)
+
+
+def save_series(live: Series) -> stored.Series:
+    return stored.Series(live.stride, live.stretches, live.phases_ns, live.recent_ns)
+
+
+def load_series(saved: stored.Series) -> Series:
+    return Series(saved.stride, saved.stretches, saved.phases_ns, saved.recent_ns)
 
 
 def _packed(times: Times) -> bytes:

@@ -1,9 +1,9 @@
 """An attempt's life and pace, to their stored form and back."""
 
 from launchtree.core.compare._job import Life, Outcome, Pace
-from launchtree.core.compare._table import Account
+from launchtree.core.compare._table import Account, Series
 from launchtree.core.storage import _job_format as stored
-from launchtree.core.storage._ledgers import load_account, save_account
+from launchtree.core.storage._ledgers import load_account, load_series, save_account, save_series
 
 
 def save_pace(live: Pace) -> stored.Pace:
@@ -30,6 +30,7 @@ def save_life(live: Life) -> stored.Life:
         stalled_ns=live.stalled_ns,
         has_run=live.has_run,
         recorded_ns=live.recorded_ns,
+        series=save_series(live.series),
     )
 
 
@@ -49,4 +50,5 @@ def load_life(saved: stored.Life) -> Life:
         stalled_ns=saved.stalled_ns,
         has_run=saved.has_run,
         recorded_ns=saved.recorded_ns,
+        series=load_series(saved.series) if saved.series else Series(),
     )

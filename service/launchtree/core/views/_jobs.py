@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from launchtree.core._stage2 import Stage2
 from launchtree.core.compare._job import Job
+from launchtree.core.compare._table import PARTS
 from launchtree.core.compare.ledger._goodput import goodput_of, steps_ns_of, time_of
 from launchtree.core.compare.life._attempts import state_of
 
@@ -36,12 +37,11 @@ def attempt_rows(stages: Iterable[Stage2], only: str | None = None) -> list[Atte
 
 def row_of(job: Job) -> AttemptRow:
     life, ranks = job.life, max(job.world_size, len(job.members), 1)
-    started_ns, until_ns = life.recorded_ns or (
-        life.started_ns,
-        life.outcome.ended_ns if life.outcome else job.clock_ns,
-    )
-    if life.recorded_ns:  # The rank that times it may stop before the others.
-        until_ns = max(until_ns, started_ns + steps_ns_of(job))
+    started_ns, until_ns = life.started_ns, life.outcome.ended_ns if life.outcome else job.clock_ns
+    # Steps that come much faster than they were taken are a replay.
+    if life.recorded_ns and (not (job.created_ns and job.live) or steps_ns_of(job) > 1.2 * (until_ns - started_ns)):
+        started_ns, until_ns = life.recorded_ns
+        until_ns = max(until_ns, started_ns + steps_ns_of(job))  # The rank that times it may stop before the others.
     time_ns = time_of(job, max(0, until_ns - started_ns))
     return AttemptRow(
         job=job.name,
@@ -56,3 +56,15 @@ def row_of(job: Job) -> AttemptRow:
         time_ns=time_ns,
         goodput=goodput_of(time_ns),
     )
+
+
+def recent_step_ns(job: Job) -> dict[str, int]:
+    """By part, the mean of the latest ordinary steps."""
+    recent = job.life.series.recent_ns
+    return {part: round(sum(step[at] for step in recent) / len(recent)) for at, part in enumerate(PARTS) if recent}
+
+
+def good_step_ns(job: Job) -> int | None:
+    """The lower quartile over its life, which still is the old pace when most of that has been slow."""
+    means_ns = sorted(sum(each.parts_ns) // each.ordinary for each in job.life.series.stretches if each.ordinary)
+    return means_ns[len(means_ns) // 4] if means_ns else None

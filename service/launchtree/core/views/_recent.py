@@ -36,9 +36,15 @@ class RecentFindings:
             if now_ns - posted_ns < (_UNCONFIRMED_NS if finding.resolved_ns is None else RESOLVED_SHOWN_NS)
         }
 
+    def culprits(self, job: str, attempt: str) -> list[int]:
+        """The ranks that an attempt's findings name, those of open ones first."""
+        own = [f for f, _ in self._findings.values() if f.job == job and f.attempt == attempt]
+        return [rank for finding in sorted(own, key=urgency) for rank in finding.ranks]
+
     def findings(self) -> list[Finding]:
-        """Open before resolved, the more severe first, and then by age."""
-        return sorted(
-            (finding for finding, _ in self._findings.values()),
-            key=lambda f: (f.resolved_ns is not None, f.severity != CRITICAL, f.severity == INFO, f.opened_ns, f.ranks),
-        )
+        return sorted((finding for finding, _ in self._findings.values()), key=urgency)
+
+
+def urgency(f: Finding) -> tuple[object, ...]:
+    """Open before resolved, the more severe first, and then by age."""
+    return f.resolved_ns is not None, f.severity != CRITICAL, f.severity == INFO, f.opened_ns, f.ranks

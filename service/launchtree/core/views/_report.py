@@ -1,19 +1,18 @@
 """The analysis that `report` prints, from the same tallies that the metrics come from."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from launchtree.core._stage2 import Stage2
-from launchtree.core._words import rank_list
 from launchtree.core.compare._job import Job
-from launchtree.core.detect._detector import Detector
 from launchtree.core.measure._histograms import CollectiveTally
 from launchtree.core.measure._steps import Step
 from launchtree.core.measure._tallies import INTERNAL_ERROR, Tallies
 from launchtree.core.views._jobs import AttemptRow, attempt_rows, row_of
+from launchtree.core.views._nodes import NodeRow
+from launchtree.core.views._notes import notes_on
 from launchtree.wire._findings import Finding
 
 
@@ -83,6 +82,7 @@ class Report(Struct):
     steps: list[StepRow] = []
     operators: list[OperatorRow] = []
     dropped: dict[str, int] = {}
+    nodes: list[NodeRow] = []
 
 
 def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Report:
@@ -90,7 +90,7 @@ def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Re
     nodes: dict[str, dict[int, str | None]] = {}
     for job in stage.jobs.values():
         nodes.setdefault(job.name, {}).update({rank: member.node for rank, member in job.members.items()})
-        report.notes += _notes(job, stage.findings_of(job).detectors)
+        report.notes += notes_on(job, stage.findings_of(job).detectors)
     if tallies.unattributed.dropped[INTERNAL_ERROR]:
         report.notes.append("a fault in launchtree kept it from judging everything, so findings may be missing")
     attempts: dict[str, list[AttemptRow]] = {}
@@ -130,27 +130,6 @@ def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Re
     dropped = Counter(tallies.dropped()) + Counter(lost_frame=sum(tally.lost_frames for tally in tallies.jobs.values()))
     report.dropped = dict(sorted(dropped.items()))
     return report
-
-
-def _notes(job: Job, detectors: Iterable[Detector]) -> list[str]:
-    partial = [group for group in job.groups.values() if len(group.reached) < (group.size or 0) and group.reached]
-    notes = [
-        f"{job.name}: only part of group {group.name} reported, {len(group.reached)} of {group.size} ranks "
-        f"({rank_list(group.reached)}); a rank that did not report may be the one that the others wait for"
-        for group in partial[:4]
-    ]
-    if partial[4:]:
-        notes.append(f"{job.name}: only part of {len(partial) - 4} more groups reported")
-    if not partial and len(job.members) < job.world_size:
-        notes.append(f"{job.name}: only part of the job reported, {len(job.members)} of {job.world_size} ranks")
-    if uncovered := [rank for rank, member in job.members.items() if member.uncovered]:
-        notes.append(
-            f"{job.name}: ranks {rank_list(uncovered)} could not be hooked, so nothing is known of their health"
-        )
-    notes += [f"{job.name}: {note}" for detector in detectors for note in detector.notes()]
-    if job.lost_frames:
-        notes.append(f"{job.name}: {job.lost_frames:,} frames were lost, and the steps that they touch were not judged")
-    return notes
 
 
 def _row(job: str, op: str, sized: list[CollectiveTally]) -> CollectiveRow:

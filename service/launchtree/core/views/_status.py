@@ -8,7 +8,7 @@ from launchtree.core._stage2 import Stage2
 from launchtree.core.compare._job import Job, Member
 from launchtree.core.compare._presence import Watermarks
 from launchtree.core.compare._waits import oldest_unfinished_ns
-from launchtree.core.views._jobs import row_of
+from launchtree.core.views._jobs import recent_step_ns, row_of
 from launchtree.wire._findings import Finding
 
 
@@ -35,6 +35,8 @@ class Status(Struct):
     time_ns: dict[str, int] = {}
     """Of the latest attempt, with the restart before it."""
     goodput: float | None = None
+    step_ns: dict[str, int] = {}
+    """By part, while it runs."""
 
 
 def attendance_of(job: Job, watermarks: Watermarks) -> Attendance:
@@ -68,6 +70,7 @@ def statuses(stages: Iterable[Stage2]) -> dict[str, Status]:
                 row.time_ns | ({"restart": row.restart_ns} if row.restart_ns else {}),
                 row.goodput,
             )
+            status.step_ns = {} if latest.ended or latest.life.outcome else recent_step_ns(latest)
             if not (latest.ended or latest.life.joining):
                 status.attendance = attendance_of(latest, stage.watermarks)
     return found

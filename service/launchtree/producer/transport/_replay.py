@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError
-from launchtree.broker._topics import ensure_topics
+from launchtree.broker._topics import EVENTS, ensure_topics
 from launchtree.producer.transport._kafka import KafkaSink
 from launchtree.producer.transport._sender import Sender
 from launchtree.producer.transport._sinks import DeliveryError, HttpSink, Record, Sink
@@ -38,7 +38,7 @@ def _open_sink(connection: Connection | None, url: str | None) -> Sink:
     if url is not None or connection is None:
         raise ValueError("give either a connection or a URL")
     try:
-        asyncio.run(ensure_topics(connection, only_events=True))
+        asyncio.run(ensure_topics(connection, (EVENTS,)))
     except BrokerError as error:
         raise DeliveryError(str(error)) from None
     return KafkaSink(connection)

@@ -1,5 +1,7 @@
 """Gathers the ranks' steps, and enters each in the ledger once no further rank is awaited."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from launchtree.core._limits import MAX_OPEN_STEP_ROWS, MAX_OPEN_STEPS, SECOND_NS
@@ -8,9 +10,12 @@ from launchtree.core.compare._job import Job
 from launchtree.core.compare._lost_time import add_caused
 from launchtree.core.compare._observations import Observations, StepAccounted
 from launchtree.core.compare._table import EXPOSED, ROWS, WINDOW, Ledger, OpenStep, Profile, Step, Times
+from launchtree.core.compare.ledger import _series as series
+from launchtree.core.compare.ledger._goodput import HANG, SETUP
 from launchtree.core.compare.ledger._losses import lost_by_rank, middle, transfer_of
 from launchtree.core.compare.ledger._stages import stages_of
 from launchtree.core.compare.life._pace import HUNG_STEPS
+from launchtree.core.measure._heat import Moment
 from launchtree.wire._summaries import ONE_WAY, StepTime, Summary
 
 _COLUMN, _STEP, _LENGTH, _CALLS, _MICROBATCHES, _PAUSED, _WHOLE, _FIELDS = range(ROWS, ROWS + 8)
@@ -36,8 +41,8 @@ def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> N
 
 
 def time_recording(job: Job, summary: Summary) -> None:
-    """A file has no log's clock, so it is timed by the first rank's."""
-    if summary.arrived_ns or summary.rank != next(iter(job.members)):
+    """A file has no log's clock, and a replay has the wrong one. They are timed by the first rank's."""
+    if summary.rank != next(iter(job.members)):
         return
     steps = summary.step_times
     times_ns = [steps[0].begin_ns, steps[-1].begin_ns + steps[-1].length_ns] if steps else []
@@ -46,12 +51,13 @@ def time_recording(job: Job, summary: Summary) -> None:
         job.life.recorded_ns = min(times_ns), max(times_ns)
 
 
-def close_complete(job: Job, steps: list[StepTime], context: Context) -> Observations:
+def close_complete(job: Job, rank: int, steps: list[StepTime], context: Context) -> Observations:
     """A step that all ranks have reported closes those before it too."""
     ledger, ranks = job.ledger, max(job.world_size, len(job.members))
     complete = [s.number for s in steps if s.number in ledger.open and ledger.open[s.number].ranks >= ranks]
     if complete and (job.world_size or ledger.closed >= 0):
-        yield from _close_until(job, max(complete), context)
+        ends = {s.number: (rank, s.begin_ns + s.length_ns) for s in steps}
+        yield from _close_until(job, max(complete), context, ends)
     if len(ledger.open) > MAX_OPEN_STEPS or ledger.open_rows > MAX_OPEN_STEP_ROWS:
         oldest = sorted(ledger.open)[: len(ledger.open) // 4 + 1]
         context.tally.drop("step_evicted", len(oldest))
@@ -77,7 +83,8 @@ def start_again(job: Job, context: Context) -> Observations:
     job.ledger.closed, job.ledger.spans = -1, {}
 
 
-def _close_until(job: Job, last: int, context: Context) -> Observations:
+def _close_until(job: Job, last: int, context: Context, ends: Mapping[int, Moment] = {}) -> Observations:
+    """`ends` says when steps ended, as far as that is known."""
     ledger = job.ledger
     for number in sorted(number for number in ledger.open if number <= last):
         ledger.closed, step = number, ledger.open.pop(number)
@@ -90,8 +97,8 @@ def _close_until(job: Job, last: int, context: Context) -> Observations:
             if judged is None and arrivals:
                 ledger.arrivals[done] = arrivals
             lost = lost_by_rank(ledger, judged, steps, arrivals) if judged else {}
-            for rank, each in lost.items():
-                add_caused(job, ledger.caused_ns, rank, each.lost_ns, context.figures)
+            if judged and lost:
+                add_caused(job, ledger.caused_ns, lost, context.figures, judged.length_ns, ends.get(number))
             yield StepAccounted(entered, arrivals, judged, steps, lost)
 
 
@@ -99,18 +106,21 @@ def _account(job: Job, rows: Times, number: int, context: Context) -> bool:
     """Add a step to the attempt's time. False if it was no ordinary one."""
     account, lengths_ns, whole = job.life.account, job.ledger.lengths_ns, rows[:, rows[_WHOLE] > 0]
     length_ns = float((whole if whole.size else rows)[_LENGTH].mean())
+    usual_ns = sorted(lengths_ns)[(len(lengths_ns) - 1) // 2] if lengths_ns else length_ns
     if rows[_PAUSED].any():
+        series.add_paused(job, number, length_ns - usual_ns * bool(lengths_ns), None if number else SETUP)
         if number:
             account.paused_ns, account.paused_steps = account.paused_ns + length_ns, account.paused_steps + 1
         else:
             account.first_ns, job.ledger.profile = length_ns, Profile()
         return False
     if not whole.size:
+        series.add_step(job, number)
         account.unsplit_ns, job.ledger.blind = account.unsplit_ns + length_ns, min(job.ledger.blind + 1, 8)
         return False
-    usual_ns = sorted(lengths_ns)[(len(lengths_ns) - 1) // 2] if lengths_ns else length_ns
     job.ledger.lengths_ns = [*lengths_ns[1 - _USUAL_STEPS :], length_ns]
     if job.live and length_ns > max(context.watermarks.standstill_ns, HUNG_STEPS * usual_ns):
+        series.add_paused(job, number, length_ns - usual_ns, HANG)
         account.hung_ns, account.hung_steps = account.hung_ns + length_ns, account.hung_steps + 1
         return False
     *own_ns, exposed_ns = whole[: EXPOSED + 1].mean(axis=1).tolist()
@@ -118,6 +128,7 @@ def _account(job: Job, rows: Times, number: int, context: Context) -> bool:
     parts_ns = (*own_ns, transfer_ns, exposed_ns - transfer_ns)
     account.parts_ns = [total_ns + part_ns for total_ns, part_ns in zip(account.parts_ns, parts_ns, strict=True)]
     account.steps += 1
+    series.add_ordinary(job, number, parts_ns)
     return True
 
 

@@ -116,6 +116,7 @@ def remains_of(job: Job) -> Job:
         job.attempt,
         job.created_ns,
         job.heard_ns,
+        live=job.live,
         ended=True,
         seen=job.seen,
         beside_live=job.beside_live,

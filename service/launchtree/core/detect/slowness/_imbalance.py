@@ -38,6 +38,7 @@ _WHY = {
 @dataclass
 class Imbalance(Detector):
     kind = "imbalance"
+    may_be_machine = False
     reads = (StepAccounted, JobEnded)
     thresholds = (LOSS_SHARE,)
     advice: ClassVar = {

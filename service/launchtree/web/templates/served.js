@@ -33,10 +33,22 @@ function patch(old, fresh) {
   }
 }
 
+const since = () => `This is how things stood at ${document.querySelector("header time").textContent}.`;
+
+// It stops asking, or the browser would open its login box every few seconds.
+function askForToken() {
+  const link = Object.assign(document.createElement("a"), { href: location.href, textContent: "Enter the token" });
+  link.onclick = () => (location.reload(), false);
+  banner.replaceChildren(`The service asks for its token. ${since()} `, link, " as the password.");
+  banner.hidden = false;
+  document.title = "(token needed) launchtree";
+}
+
 async function refresh() {
   try {
     const address = location.origin + location.pathname + location.search;
     const reply = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (reply.status === 401) return askForToken();
     if (!reply.ok) throw new Error(reply.statusText);
     const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
     for (const details of document.querySelectorAll("details")) {
@@ -46,8 +58,7 @@ async function refresh() {
     document.title = fresh.title;
     banner.hidden = true;
   } catch {
-    const since = document.querySelector("header time").textContent;
-    banner.textContent = `The service cannot be reached. This is how things stood at ${since}. Still trying.`;
+    banner.textContent = `The service cannot be reached. ${since()} Still trying.`;
     banner.hidden = false;
     document.title = "(unreachable) launchtree";
   }
