@@ -56,7 +56,8 @@ MAX_JOBS = 1000
 MAX_OPS = 32
 MAX_MODELS = 8
 MAX_OPERATORS = 200
-"""Per job and phase."""
+MAX_TRACKED_OPERATORS = 4 * MAX_OPERATORS
+"""Per job and phase: those that have series, and those whose sums are kept, to tell which are the costliest."""
 MAX_DETAIL = 1_000_000
 """In a report: a job's steps, and a rank's operators of one phase."""
 MAX_REASONS = 64

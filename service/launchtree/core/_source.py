@@ -81,6 +81,8 @@ class Source:
         trees, batches = self.join.results.take()
         for batch in batches:
             self.measurer.add(batch, self.tally)
+        for names in self.join.operators.values():
+            names.trim()
         return trees
 
     def _is_beside_live(self, frame: Frame) -> bool:

@@ -6,15 +6,14 @@ from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple
 
-from launchtree.core._counts import Names
-from launchtree.core._limits import HOUR_NS, MAX_OPERATORS, MAX_PHASES
+from launchtree.core._counts import PHASES
+from launchtree.core._limits import HOUR_NS, MAX_PHASES
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
 from launchtree.core._words import rank_list
 from launchtree.core.compare.life._attempts import STATES
 from launchtree.core.detect._kinds import kinds
 from launchtree.core.measure._histograms import Histogram
-from launchtree.core.measure._operators import over_ranks
 from launchtree.core.measure._tallies import INTERNAL_ERROR, JobTally, Tallies
 from launchtree.core.views._nodes import NodeRow
 from launchtree.core.views._status import Status, statuses
@@ -107,16 +106,18 @@ class Snapshot:
             self.set(catalogue.BUS_BANDWIDTH, labels, collective.bus_bandwidth)
 
     def _add_operators(self, job: str, tally: JobTally) -> None:
-        caches = Names(MAX_OPERATORS)
-        for phase, names in over_ranks(tally.operators.values()).items():
-            for name, operator in names.items():
+        cached = []
+        for phase in PHASES:
+            operators = [pair for table in tally.operators.values() for pair in table[phase].items()]
+            if not operators:
+                continue
+            cached += [pair for pair in operators if pair[1].cache_lookups]
+            for name, operator in tally.operator_series[phase].read(operators).items():
                 self.set(catalogue.OPERATOR_CALLS, (job, name, phase), operator.count)
                 self.set(catalogue.OPERATOR_TIME, (job, name, phase), operator.total_ns)
                 if operator.device_ns:
                     self.set(catalogue.OPERATOR_DEVICE_TIME, (job, name, phase), operator.device_ns)
-                if operator.cache_lookups:
-                    caches[name].add(operator)
-        for name, operator in caches.items():
+        for name, operator in tally.cache_series.read(cached).items() if cached else ():
             self.set(catalogue.OPERATOR_CACHE_LOOKUPS, (job, name), operator.cache_lookups)
             self.set(catalogue.OPERATOR_CACHE_HITS, (job, name), operator.cache_hits)
 

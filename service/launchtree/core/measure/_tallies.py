@@ -1,6 +1,6 @@
 """The plain counters that the core adds into, and that metrics and reports read."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -10,14 +10,15 @@ from launchtree.core._limits import (
     MAX_DETAIL,
     MAX_JOBS,
     MAX_MODELS,
-    MAX_OPERATORS,
     MAX_OPS,
     MAX_REASONS,
     MAX_SIGNATURES,
+    MAX_TRACKED_OPERATORS,
     OTHER,
 )
 from launchtree.core.measure._heat import Heat
 from launchtree.core.measure._histograms import STEP_BOUNDS_NS, CollectiveTally, Histogram, size_class
+from launchtree.core.measure._operator_series import OperatorSeries
 from launchtree.core.measure._steps import Step
 
 INTERNAL_ERROR = "internal_error"
@@ -52,6 +53,9 @@ class JobTally(Counts):
         """By model and part."""
         self.steps: list[tuple[int, Step]] = []
         self.operators: dict[int | None, Operators] = {}
+        self.operator_series: defaultdict[str, OperatorSeries] = defaultdict(OperatorSeries)
+        """By phase."""
+        self.cache_series = OperatorSeries()
         self.tensor_changes: Counter[str] = Counter()
         self._ops: set[str] = set()
 
@@ -65,7 +69,7 @@ class JobTally(Counts):
         return self.heats[attempt]
 
     def operators_of(self, rank: int) -> Operators:
-        key, most = (rank, MAX_DETAIL) if self.detail else (None, MAX_OPERATORS)
+        key, most = (rank, MAX_DETAIL) if self.detail else (None, MAX_TRACKED_OPERATORS)
         if key not in self.operators:
             self.operators[key] = {phase: Names(most) for phase in PHASES}
         return self.operators[key]
