@@ -73,6 +73,8 @@ class Source:
 
     def summary(self, frame: Frame, arrived_ns: int, lost_frames: int) -> Summary:
         summary = self.measurer.summariser.summary(frame, arrived_ns, lost_frames)
+        if self.measurer.tensors.news:
+            summary.finite = self.measurer.tensors.take_finite()
         if self.measurer.beside_live and BESIDE_LIVE not in summary.capabilities:
             summary.capabilities += (BESIDE_LIVE,)
         return summary

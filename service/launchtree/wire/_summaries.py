@@ -135,6 +135,8 @@ class Summary(Struct, array_like=True, gc=False):
     samples: Samples = ()
     unreached: dict[int, int] = {}
     """Only in an encoded record: see `_unreached.py`."""
+    finite: dict[str, bool] = {}
+    """By name, whether the watched tensors were free of NaN and Inf at their last snapshots in this frame."""
 
 
 class Forwarded(Struct, array_like=True, gc=False):

@@ -43,9 +43,18 @@ def test_a_call_on_another_thread_is_a_suspect_too():
     assert second == stray("B") + " Another thread was in call 7 of A, which may have done it."
 
 
-def test_only_the_first_nan_is_noted_even_in_a_declared_write():
-    steps = [after("step", n, finite=finite, declared=True) for n, finite in enumerate([True, False, True, False])]
-    assert texts(*steps) == ["Tensor w got its first NaN or Inf inside call 7 of step."]
+def test_each_turn_to_nan_is_noted_even_in_a_declared_write():
+    states = [True, False, False, True, False]
+    assert texts(*(after("step", n, finite=finite, declared=True) for n, finite in enumerate(states))) == [
+        "Tensor w got its first NaN or Inf inside call 7 of step.",
+        "Tensor w got a NaN or Inf again inside call 7 of step.",
+    ]
+
+
+def test_a_nan_that_came_in_a_gap_is_noted_and_accuses_no_call():
+    assert texts(before("A", 1, finite=True, number=0), after("B", 2, finite=False, number=3)) == [
+        "Tensor w got its first NaN or Inf at some time between call 7 of A and call 7 of B."
+    ]
 
 
 def test_a_tensor_that_starts_with_inf_is_no_finding():
@@ -76,4 +85,5 @@ def test_the_state_is_bounded_and_what_goes_is_counted():
     texts(*(after("A", 1, watch=n + 1) for n in range(MAX_WATCHES + 2)), tensors=tensors, tally=tally)
     texts(*[before("A", 1)] * (MAX_OPEN_CALLS + 5), tensors=tensors, tally=tally)
     assert (len(tensors.watches), len(tensors.watches[0].open)) == (MAX_WATCHES, MAX_OPEN_CALLS)
+    assert tensors.news.keys() == tensors.watches.keys()
     assert tally.dropped == {"watch_evicted": 3, "snapshot_without_after": 5}

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -43,6 +43,20 @@ Verdicts = Mapping[str, Verdict]
 """By subject: what tells one kind's findings in a job apart, such as a rank or a group."""
 
 
+class Case(NamedTuple):
+    """Advice for some findings of a kind. They are told by their sentence, which those of earlier releases have too."""
+
+    advice: str
+    words: str = ""
+    cause: str | None = None
+    ended: bool = False
+    """It is only for a finding that has resolved, whose processes can no longer be looked into."""
+
+    def fits(self, finding: Finding) -> bool:
+        in_time = not self.ended or finding.resolution is not None
+        return in_time and self.cause in (None, finding.cause) and self.words in finding.summary
+
+
 @dataclass
 class Detector(ABC):
     """Judges one attempt of one job. It only reads what it is given, and keeps its own state in further fields."""
@@ -51,6 +65,8 @@ class Detector(ABC):
     reads: ClassVar[tuple[type[Observation], ...]]
     advice: ClassVar[Mapping[str | None, str]] = {}
     """What to do first, by cause. None stands for any."""
+    cases: ClassVar[Sequence[Case]] = ()
+    """Where that would mislead. The first that fits takes its place."""
     thresholds: ClassVar[tuple[Threshold, ...]] = ()
     shows: ClassVar[Literal["finished", "unfinished", "unlike"]] = "finished"
     """What the calls in its evidence are, which decides how they are drawn."""
@@ -85,9 +101,10 @@ class Detector(ABC):
         """Take what `save` gave, in this or any earlier release."""
 
     @classmethod
-    def advice_for(cls, finding: Finding, others: Sequence[Finding]) -> str | None:
-        """`others` are the findings of the same attempt."""
-        return cls.advice.get(finding.cause) or cls.advice.get(None)
+    def advice_for(cls, finding: Finding, others: Sequence[Finding] = ()) -> str | None:
+        """It follows from the finding alone."""
+        special = next((case.advice for case in cls.cases if case.fits(finding)), None)
+        return special or cls.advice.get(finding.cause) or cls.advice.get(None)
 
 
 def without(held: Verdicts, subject: str) -> Verdicts:

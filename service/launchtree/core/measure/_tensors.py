@@ -16,6 +16,8 @@ MAX_WATCHES = 1024
 MAX_OPEN_CALLS = 32
 """Per watch, over all threads."""
 _MAX_NAME = 200
+_INTERRUPTED = -2
+"""In place of a watch's number: no snapshot follows on from it."""
 
 
 class OperatorCall(Struct, array_like=True, frozen=True, gc=False):
@@ -42,13 +44,19 @@ class Tensors(Struct):
     """One source's watched tensors, the one longest unheard of first."""
 
     watches: dict[int, Watch] = {}
+    news: dict[int, Snapshot] = {}
+    """By watch, its last snapshot in this frame."""
 
     def add(self, snapshot: Snapshot, counts: Counts) -> Sequence[TensorChange]:
         call = OperatorCall(snapshot.thread, snapshot.operator[:_MAX_NAME], snapshot.call)
         watch = self.watches.pop(snapshot.watch, None)
         changes: Sequence[TensorChange] = ()
-        if watch is None or (watch.number is not None and snapshot.number != watch.number + 1):
+        if watch is None:
             watch = Watch(snapshot.checksum, snapshot.finite, snapshot.number, call)
+        elif watch.number is not None and snapshot.number != watch.number + 1:
+            watch.open = []
+            if sentence := _turned_non_finite(watch, snapshot, f"at some time between {watch.call} and {call}."):
+                changes = [_change(snapshot, call, NON_FINITE, sentence)]
         elif snapshot.checksum != watch.checksum:
             changes = _changes(watch, snapshot, call)
         watch.checksum, watch.finite, watch.number = snapshot.checksum, snapshot.finite, snapshot.number
@@ -65,15 +73,28 @@ class Tensors(Struct):
             counts.drop("snapshot_without_after", len(watch.open) - at - len(elsewhere) - 1)
             watch.open[at:] = elsewhere
 
-        self.watches[snapshot.watch] = watch
+        self.watches[snapshot.watch], self.news[snapshot.watch] = watch, snapshot
         if len(self.watches) > MAX_WATCHES:
-            del self.watches[next(iter(self.watches))]
+            oldest = next(iter(self.watches))
+            del self.watches[oldest]
+            self.news.pop(oldest, None)
             counts.drop("watch_evicted")
         return changes
 
     def interrupt(self) -> None:
-        """Snapshots may be missing. Whatever comes next is a new starting point."""
-        self.watches.clear()
+        """Snapshots may be missing. No call is blamed for a change that shows next."""
+        for watch in self.watches.values():
+            watch.number = _INTERRUPTED
+
+    def take_finite(self) -> dict[str, bool]:
+        """A name that several tensors share is finite if all are."""
+        finite: dict[str, bool] = {}
+        for snapshot in self.news.values():
+            if snapshot.finite is not None:
+                name = snapshot.tensor[:_MAX_NAME]
+                finite[name] = snapshot.finite and finite.get(name, True)
+        self.news.clear()
+        return finite
 
 
 def _changes(watch: Watch, snapshot: Snapshot, call: OperatorCall) -> list[TensorChange]:
@@ -91,11 +112,18 @@ def _changes(watch: Watch, snapshot: Snapshot, call: OperatorCall) -> list[Tenso
         sentence = f"changed {where}: look for a write by other code, another stream or a transfer."
 
     sentences = {} if snapshot.declared else {cause: sentence}
-    if watch.finite and snapshot.finite is False and not watch.was_non_finite:
-        watch.was_non_finite = True
-        sentences[NON_FINITE] = f"got its first NaN or Inf {where}.{also}"
+    if turned := _turned_non_finite(watch, snapshot, f"{where}.{also}"):
+        sentences[NON_FINITE] = turned
+    return [_change(snapshot, blamed, cause, sentence) for cause, sentence in sentences.items()]
+
+
+def _turned_non_finite(watch: Watch, snapshot: Snapshot, where: str) -> str | None:
+    if not watch.finite or snapshot.finite is not False:
+        return None
+    again, watch.was_non_finite = watch.was_non_finite, True
+    return f"got a NaN or Inf again {where}" if again else f"got its first NaN or Inf {where}"
+
+
+def _change(snapshot: Snapshot, call: OperatorCall, cause: str, sentence: str) -> TensorChange:
     tensor = snapshot.tensor[:_MAX_NAME]
-    return [
-        TensorChange(tensor, blamed.operator, blamed.number, cause, f"Tensor {tensor} {sentence}")
-        for cause, sentence in sentences.items()
-    ]
+    return TensorChange(tensor, call.operator, call.number, cause, f"Tensor {tensor} {sentence}")

@@ -84,7 +84,7 @@ class Hang(Detector):
         self.resumed_at = msgspec.msgpack.decode(data, type=dict[int, int])
 
     @classmethod
-    def advice_for(cls, finding: Finding, others: Sequence[Finding]) -> str | None:
+    def advice_for(cls, finding: Finding, others: Sequence[Finding] = ()) -> str | None:
         """Where ranks disagree, that is what to mend."""
         mismatch = next((f for f in others if f.kind == Mismatch.kind and f.resolution != "recovered"), None)
         return Mismatch.advice_for(mismatch, others) if mismatch else super().advice_for(finding, others)
