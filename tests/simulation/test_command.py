@@ -45,6 +45,19 @@ def test_paced_frames_arrive_while_the_job_runs(receiver):
             process.kill()
 
 
+def test_a_paced_job_outlasts_an_outage_of_the_service_and_loses_no_frame(receiver):
+    receiver.answer = lambda frame: (503 if receiver.frames else 204, b"")
+    arguments = [*COMMAND, *JOB, "--step-seconds", "0.1", "--pace", "--url", receiver.url]
+    with subprocess.Popen(arguments, env=environment(), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "retrying" in process.stderr.readline()
+            receiver.answer = lambda frame: (204, b"")
+            assert process.wait(60) == 0
+            assert process.stderr.read() == f"{len(receiver.frames)} frames accepted by {receiver.url}\n"
+        finally:
+            process.kill()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -45,6 +45,35 @@ def test_an_unreachable_service_is_named(request, monkeypatch, address, cause):
         send_frames(FRAMES, url=url)
 
 
+def test_in_real_time_each_outage_is_told_once_and_outlasted_with_few_frames_held(receiver, monkeypatch):
+    monkeypatch.setattr("launchtree.producer.transport._sender.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("launchtree.producer.transport._sender.MAX_WAITING_FRAMES", 2)
+    receiver.answer = lambda frame: (503 if receiver.requests in (5, 6, 7, 30, 31) else 202, b"")
+    told, held = [], []
+
+    def frames():
+        for frame in FRAMES:
+            held.append(frame.seq - len(receiver.frames))
+            yield frame
+
+    assert send_frames(frames(), url=receiver.url, retrying=told.append) == 50
+    assert (receiver.frames, max(held)) == (FRAMES, 2)
+    assert told == [f"cannot send to {receiver.url}: HTTP 503: Service Unavailable; retrying for up to 10 minutes"] * 2
+
+
+@pytest.mark.parametrize(
+    ("accepted", "status", "lines"), [(0, 503, 0), (3, 401, 0), (3, 503, 1)], ids=["never", "refused", "for good"]
+)
+def test_in_real_time_it_still_gives_up(receiver, monkeypatch, accepted, status, lines):
+    monkeypatch.setattr("launchtree.producer.transport._sender.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("launchtree.producer.transport._sender.OUTAGE_SECONDS", 1)
+    receiver.answer = lambda frame: (202 if frame.seq < accepted else status, b"")
+    told = []
+    with pytest.raises(DeliveryError, match=f"HTTP {status}"):
+        send_frames(FRAMES, url=receiver.url, retrying=told.append)
+    assert len(told) == lines
+
+
 @pytest.mark.parametrize("url", ["127.0.0.1", "http://", "http://127.0.0.1:port", "http://[", ""])
 def test_a_malformed_url_is_a_delivery_error(url):
     with pytest.raises(DeliveryError, match="cannot send to"):

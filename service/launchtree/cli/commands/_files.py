@@ -42,10 +42,11 @@ def replay(paths: tuple[Path, ...], brokers: str, prefix: str, url: str, job: st
     to_kafka = options.one_of(brokers=brokers, url=url) == "brokers"
     read = follow_until_stopped if follow else read_with_progress
     frames = _ending(read(paths, job, f"replay-{uuid.uuid4().hex[:8]}"))
+    retrying = warn if follow else None
     sent = (
-        send_frames(frames, connection=options.connection(brokers, prefix))
+        send_frames(frames, connection=options.connection(brokers, prefix), retrying=retrying)
         if to_kafka
-        else send_frames(frames, url=url)
+        else send_frames(frames, url=url, retrying=retrying)
     )
     warn(f"{sent:,} frames accepted by {brokers if to_kafka else url}")
 

@@ -104,12 +104,14 @@ def simulate(
     run = None if target == "out" else f"simulate-{uuid.uuid4().hex[:8]}"
     timed = timed_frames(scenario, run=run, epoch_ns=time.time_ns() if run or pace else EPOCH_NS)
     frames = _paced(timed) if pace else (frame for _, frame in timed)
+    retrying = warn if pace else None
     if target == "out":
         warn(f"{_write(frames, out, pace):,} frames written to {out}")
     elif target == "url":
-        warn(f"{send_frames(frames, url=url):,} frames accepted by {url}")
+        warn(f"{send_frames(frames, url=url, retrying=retrying):,} frames accepted by {url}")
     else:
-        warn(f"{send_frames(frames, connection=options.connection(brokers, prefix)):,} frames accepted by {brokers}")
+        connection = options.connection(brokers, prefix)
+        warn(f"{send_frames(frames, connection=connection, retrying=retrying):,} frames accepted by {brokers}")
     for planted in ground_truth(scenario) if truth else ():
         click.echo(_described(planted))
 

@@ -1,7 +1,7 @@
 """Send ready-made frames. Unlike a live publisher, this waits instead of dropping, and says when it fails."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from launchtree.broker._connection import Connection
@@ -14,9 +14,18 @@ from launchtree.wire._encoding import encode_compact
 from launchtree.wire._frames import Frame
 
 
-def send_frames(frames: Iterable[Frame], *, connection: Connection | None = None, url: str | None = None) -> int:
-    """Return the number of frames once all are accepted, or raise DeliveryError."""
-    sender = Sender(_open_sink(connection, url), live=False)
+def send_frames(
+    frames: Iterable[Frame],
+    *,
+    connection: Connection | None = None,
+    url: str | None = None,
+    retrying: Callable[[str], None] | None = None,
+) -> int:
+    """Return the number of frames once all are accepted, or raise DeliveryError.
+
+    Frames that come in real time must outlast a restart of their destination: give `retrying`, which is told of it.
+    """
+    sender = Sender(_open_sink(connection, url), live=False, retrying=retrying)
     count = 0
     try:
         for frame in frames:

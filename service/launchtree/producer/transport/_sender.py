@@ -8,6 +8,7 @@ import logging
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from launchtree.producer.transport._sinks import DeliveryError, Record, Rejected, Sink
@@ -17,6 +18,8 @@ MAX_WAITING_BYTES = 8 * 2**20
 MAX_WAITING_FRAMES = 4096
 PATIENCE_SECONDS = 4.0
 """How long failures last before a replay gives up, or a live sender warns."""
+OUTAGE_SECONDS = 600.0
+"""How long they last before a replay in real time gives up on a destination that has worked."""
 _BATCH_BYTES = 2**20
 _WARNING_SECONDS = 600.0
 
@@ -24,11 +27,14 @@ log = logging.getLogger("launchtree")
 
 
 class Sender:
-    def __init__(self, sink: Sink, *, live: bool) -> None:
+    def __init__(self, sink: Sink, *, live: bool, retrying: Callable[[str], None] | None = None) -> None:
+        """With `retrying`, a patient sender outlasts an outage, and tells of each once."""
         self.lost: Counter[str] = Counter(send_failed=0, rejected=0)
         """Events in the frames that were given up, by reason."""
         self._sink = sink
         self._live = live
+        self._retrying = retrying
+        self._has_worked = self._has_told = False
         self._changed = threading.Condition()
         self._waiting: deque[tuple[int, Record]] = deque()
         self._bytes = 0
@@ -96,11 +102,11 @@ class Sender:
             began = time.monotonic()
             error = self._attempt(batch)
             if error is None:
-                failing_since = None
+                failing_since, self._has_worked, self._has_told = None, True, False
                 continue
             failing_since = failing_since or began
             failing_seconds = time.monotonic() - failing_since
-            if isinstance(error, Rejected) or failing_seconds >= PATIENCE_SECONDS:
+            if isinstance(error, Rejected) or not self._goes_on(error, failing_seconds):
                 self._report(error)
             if not isinstance(error, Rejected):
                 with self._changed:
@@ -138,6 +144,17 @@ class Sender:
             self._in_flight = 0
             self._changed.notify_all()
         return failure
+
+    def _goes_on(self, error: DeliveryError, failing_seconds: float) -> bool:
+        if failing_seconds < PATIENCE_SECONDS:
+            return True
+        if self._retrying is None or not self._has_worked or failing_seconds >= OUTAGE_SECONDS:
+            return False
+        if not self._has_told:
+            self._has_told = True
+            with suppress(OSError):  # a closed terminal must not end this thread
+                self._retrying(f"{error}; retrying for up to {OUTAGE_SECONDS / 60:g} minutes")
+        return True
 
     def _report(self, error: DeliveryError) -> None:
         if not self._live:
