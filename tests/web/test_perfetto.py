@@ -1,11 +1,14 @@
 from collections import defaultdict
+from math import inf
 
 import pytest
 
+from launchtree.simulation._faults import Fault
 from launchtree.simulation._job import simulate
 from launchtree.simulation._scenario import Scenario
-from launchtree.web._perfetto import trace_of_trees
+from launchtree.web._perfetto import trace_of_finding, trace_of_trees
 from tests.core.making import collective, frame, ran
+from tests.core.stages import Cluster, job
 from tests.running import RECORDED, run_frames, trees_of
 from tests.serving import launchtree
 from tests.web.trace_format import read_trace
@@ -59,3 +62,12 @@ def test_a_file_that_cannot_be_written_is_named_in_one_line(tmp_path):
     out = tmp_path / "missing" / "trace.json"
     done = launchtree("export", RECORDED / "nccl-ddp-healthy", "--out", out, check=False)
     assert (done.returncode, str(out) in done.stderr.splitlines()[-1], "Traceback" in done.stderr) == (1, True, False)
+
+
+@pytest.mark.parametrize("odd", [0, 2])
+@pytest.mark.parametrize(("kind", "seconds"), [("mismatch", 0), ("hang", inf)])
+def test_where_ranks_disagree_each_ranks_call_has_its_own_name(kind, seconds, odd):
+    findings = Cluster(job(Fault("mismatch", odd, field="op", seconds=seconds))).findings
+    slices, _ = read_trace(trace_of_finding(next(finding for finding in findings if finding.kind == kind)))
+    names = {int(piece["process"].split()[1]): piece["name"] for piece in slices if piece["cat"] == "task"}
+    assert names == dict.fromkeys(range(4), "all_reduce") | {odd: "all_gather"}

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from launchtree.core.detect._evidence import own_op
+from launchtree.core.detect._kinds import detector_of
 from launchtree.web._alignment import clock_offsets
 from launchtree.wire._findings import Finding
 from launchtree.wire._trees import Tree
@@ -44,10 +46,11 @@ def trace_of_trees(trees: Iterable[Tree], note: Callable[[str], None]) -> Iterat
 
 def trace_of_finding(finding: Finding) -> bytes:
     evidence, runs = finding.evidence, {}
+    unlike = detector_of(finding).shows == "unlike"
     for part in evidence.parts:
         name = f"rank {part.rank}" + (f" on {part.node}" if part.node else "")
         name += " (culprit)" * (part.rank in finding.ranks) + (f": {part.state}" if part.state else "")
-        op = evidence.op or "collective"
+        op = own_op(part, unlike=unlike) or evidence.op or "collective"
         host = _slices(
             ("host", "launch", part.name or op, part.launch_begin_ns, part.launch_end_ns),
             ("host", "communication", "communication", part.communication_begin_ns, part.communication_end_ns),

@@ -10,6 +10,9 @@ from launchtree.wire._limits import MAX_INTEGER
 from launchtree.wire._summaries import Call
 
 MAX_PARTS = 16
+WAITING_IN = "waiting in "
+"""Begins the state of a rank that waits in another operation than the evidence's."""
+_UNNAMED = "a collective"
 
 
 def nodes_of(job: Job, ranks: Iterable[int]) -> list[str]:
@@ -69,3 +72,17 @@ def part_of(job: Job, rank: int, call: Call | None = None) -> RankPart:
     before = (host.launch_begin, host.launch_end, host.communication_begin, host.communication_end, host.queued)
     a, b, c, d, e = (None if ns is None else max(begin_ns - ns, -MAX_INTEGER) for ns in before)
     return RankPart(rank, node, host.name, host.tasks, a, b, c, d, e, begin_ns)
+
+
+def described(call: Call) -> str:
+    size = "" if call.bytes is None else f" of {call.bytes:,} bytes"
+    return f"{call.op or _UNNAMED}{size}{f' ({call.dtype})' if call.dtype else ''}"
+
+
+def own_op(part: RankPart, *, unlike: bool) -> str | None:
+    """The operation that a part's state names. Where the calls are `unlike`, each state is a call `described`."""
+    state = part.state or ""
+    if not unlike:
+        return state.removeprefix(WAITING_IN) if state.startswith(WAITING_IN) else None
+    op = state.partition(" of ")[0].partition(" (")[0]
+    return op if op not in ("", _UNNAMED) else None

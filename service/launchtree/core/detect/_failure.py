@@ -10,7 +10,7 @@ from launchtree.core._limits import SECOND_NS
 from launchtree.core._words import duration, rank_list
 from launchtree.core.compare._job import Outcome
 from launchtree.core.compare._observations import JobEnded, Observation, TimePassed
-from launchtree.core.detect._detector import Detector, Verdict, Verdicts
+from launchtree.core.detect._detector import Case, Detector, Verdict, Verdicts
 from launchtree.core.detect._evidence import named, nodes_of, step_of
 from launchtree.core.detect._stacks import place_of, stacks_of
 from launchtree.wire._endings import EXCEPTION, EXIT_STATUS, LOST, SIGNAL, Ending
@@ -20,6 +20,10 @@ OPEN_NS = 600 * SECOND_NS
 """How long it stays open if no later attempt takes over."""
 _MESSAGE_LENGTH = 300
 _SOURCE_OF_GLOO = re.compile(r"^\[\S+\.cc:\d+\]")
+_NEVER_FINISHED = "a call that every rank had entered never finished"
+_NEEDED = "while others needed it"
+_KEPT_WAITING = "kept the others waiting until"
+_UNWITNESSED = "without `launchtree run` the first cannot be told"
 
 
 @dataclass
@@ -33,6 +37,13 @@ class Failure(Detector):
         EXIT_STATUS: "Read the end of the culprit's log.",
         LOST: "Ask the scheduler what became of the node, and check its power and network.",
     }
+    # Where calls timed out, the cause only says how a victim ended.
+    cases = (
+        Case("Check the links and devices of the ranks that waited.", _NEVER_FINISHED),
+        Case("Look for why it left early: fewer batches than its peers, or an exit that only it takes.", _NEEDED),
+        Case("The culprit was stuck: compare its stack with its peers'. Their errors are time-outs.", _KEPT_WAITING),
+        Case("Find the first to end in the launcher's log, and start the job under `launchtree run`.", _UNWITNESSED),
+    )
 
     what: str = ""
     """The sentence, without what followed."""
@@ -96,7 +107,7 @@ class Failure(Detector):
         if culprits and job.members[culprits[0]].ending is not None:
             did = "died together with the launcher"
         else:
-            did = "vanished" if culprits else "vanished, and without `launchtree run` the first cannot be told"
+            did = "vanished" if culprits else f"vanished, and {_UNWITNESSED}"
         then = f", and calls then failed on {named(job, outcome.victims)}" if outcome.victims else ""
         return f"{who} {did}{when if culprits else ''}{then}"
 
@@ -105,13 +116,13 @@ class Failure(Detector):
         did, message = _described(job.members[victim].ending)
         then = f"{named(job, [victim])} {did}{message}"
         if not culprits:
-            return f"a call that every rank had entered never finished, and {then}"
+            return f"{_NEVER_FINISHED}, and {then}"
         first = job.members.get(culprits[0])
         if first is not None and first.ended == "exit":
             status = "with status 0 " if first.ending else ""
-            return f"{named(job, culprits)} exited {status}while others needed it, and {then}"
+            return f"{named(job, culprits)} exited {status}{_NEEDED}, and {then}"
         stuck = f", stuck at {place}," if place else ""
-        return f"{named(job, culprits)}{stuck} kept the others waiting until {then}"
+        return f"{named(job, culprits)}{stuck} {_KEPT_WAITING} {then}"
 
 
 def _described(ending: Ending | None) -> tuple[str, str]:

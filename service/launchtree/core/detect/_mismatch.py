@@ -4,9 +4,8 @@ from typing import ClassVar
 
 from launchtree.core.compare._job import GroupKey
 from launchtree.core.compare._observations import Agreed, Disagreed, GroupEnded, Observation
-from launchtree.core.detect._detector import Detector, Verdict, Verdicts, without
-from launchtree.core.detect._evidence import caveats, evidence_of, named, step_of
-from launchtree.wire._summaries import Call
+from launchtree.core.detect._detector import Case, Detector, Verdict, Verdicts, without
+from launchtree.core.detect._evidence import caveats, described, evidence_of, named, step_of
 
 _AGREEMENTS = 100
 """After this many collectives without a dispute, a mismatch is over."""
@@ -26,6 +25,7 @@ class Mismatch(Detector):
     advice: ClassVar = {
         None: "Look for a branch that only some ranks take, a last batch of another size, or unused parameters."
     }
+    cases = (Case("Look for a cast, an autocast or a precision setting that only some ranks have.", cause="dtype"),)
 
     def judge(self, observation: Observation, held: Verdicts) -> Verdicts:
         if type(observation) is Agreed:
@@ -51,10 +51,10 @@ class Mismatch(Detector):
         evidence = evidence_of(job, calls, size, culprits or runner_up)
         evidence.op, evidence.bytes = calls[right[0]].op, calls[right[0]].bytes
         for part in evidence.parts:
-            part.state = _described(calls[part.rank])
+            part.state = described(calls[part.rank])
         summary = (
-            f"{named(job, runner_up)} called {_described(calls[runner_up[0]])} as collective {dispute.number[1]} of "
-            f"group {group.name}, where {named(job, right)} called {_described(calls[right[0]])}"
+            f"{named(job, runner_up)} called {described(calls[runner_up[0]])} as collective {dispute.number[1]} of "
+            f"group {group.name}, where {named(job, right)} called {described(calls[right[0]])}"
             f"{caveats(job, len(calls), size)}"
         )
         return Verdict(
@@ -67,8 +67,3 @@ class Mismatch(Detector):
             cause=dispute.field,
             critical=True,
         )
-
-
-def _described(call: Call) -> str:
-    size = "" if call.bytes is None else f" of {call.bytes:,} bytes"
-    return f"{call.op or 'a collective'}{size}{f' ({call.dtype})' if call.dtype else ''}"

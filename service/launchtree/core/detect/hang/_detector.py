@@ -5,7 +5,6 @@ Only a rank's own clock can show that it is stuck: its heartbeats go on while it
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 import msgspec
 from msgspec.structs import replace
@@ -20,16 +19,29 @@ from launchtree.core.detect._mismatch import Mismatch
 from launchtree.core.detect._stacks import place_of, stacks_of
 from launchtree.core.detect._thresholds import CRITICAL_SECONDS
 from launchtree.core.detect.hang import _limits as limits
+from launchtree.core.detect.hang._advice import (
+    BY_CAUSE,
+    CASES,
+    DISAGREE,
+    ERRED,
+    EXITED,
+    IN_PHASE,
+    MUTE,
+    NOT_STARTED,
+    VANISHED,
+)
 from launchtree.core.detect.hang._diagnosis import Diagnosis, diagnose, evidence_for
 from launchtree.core.detect.hang._limits import HANG_SECONDS, PHASE_SECONDS, START_SECONDS
-from launchtree.core.detect.hang._start import NOT_STARTED, in_first_call, in_rendezvous
-from launchtree.wire._findings import Finding, SharedStack
+from launchtree.core.detect.hang._start import in_first_call, in_rendezvous
+from launchtree.wire._findings import SharedStack
 from launchtree.wire._frames import PHASES, RENDEZVOUS, TIMED_OUT
 from launchtree.wire._summaries import Summary
 
 SUBJECT = ""
 """A job has one hang at a time."""
 _PAUSES = 3
+_ENDED = 3
+_FATES = {MUTE: 1, VANISHED: 2, ERRED: _ENDED, EXITED: _ENDED}
 
 
 @dataclass
@@ -38,13 +50,8 @@ class Hang(Detector):
     reads = (Reported, TimePassed, JobEnded)
     thresholds = (HANG_SECONDS, PHASE_SECONDS, START_SECONDS, CRITICAL_SECONDS)
     shows = "unfinished"
-    advice: ClassVar = {
-        "not_entered": "Compare the culprit's stack with its peers'. If there is none, get it with py-spy dump.",
-        "silent": "Check the node, and its kernel log for an out-of-memory kill.",
-        "in_transfer": "Check the group's links and devices.",
-        "all_stalled": "Check shared storage.",
-        NOT_STARTED: "Check that the missing rank was started, its log, and that it can reach MASTER_ADDR.",
-    }
+    advice = BY_CAUSE
+    cases = CASES
 
     stalled: dict[int, int] = field(default_factory=dict)
     """The ranks that are past the threshold, each with the log time of the summary that first showed it."""
@@ -83,12 +90,6 @@ class Hang(Detector):
     def restore(self, data: bytes) -> None:
         self.resumed_at = msgspec.msgpack.decode(data, type=dict[int, int])
 
-    @classmethod
-    def advice_for(cls, finding: Finding, others: Sequence[Finding] = ()) -> str | None:
-        """Where ranks disagree, that is what to mend."""
-        mismatch = next((f for f in others if f.kind == Mismatch.kind and f.resolution != "recovered"), None)
-        return Mismatch.advice_for(mismatch, others) if mismatch else super().advice_for(finding, others)
-
     def _note_stall(self, summary: Summary) -> None:
         rank, member = summary.rank, self.job.members[summary.rank]
         if self.job.life.joining:
@@ -113,7 +114,7 @@ class Hang(Detector):
             return None
         self.waiters, self.why, wait = waiters, diagnosis.why, diagnosis.wait
         if job.phases and not job.life.joining:
-            self.why += f", in the phase {next(iter(job.phases))}"
+            self.why += f"{IN_PHASE}{next(iter(job.phases))}"
         verdict = Verdict(
             onset=(wait.group, wait.seq) if wait else members[waiters[0]].moved_at,
             ranks=diagnosis.culprits,
@@ -176,8 +177,8 @@ class Hang(Detector):
         if job.life.trouble_ns is not None and self._is_dying():
             return verdict
         cause, stacks = verdict.cause, verdict.stacks
-        if cause not in ("silent", NOT_STARTED) and (death := self._death_since(verdict, stuck)):
-            cause, self.why = death.cause, death.why
+        if cause != NOT_STARTED and (gone := self._gone_since(verdict, stuck)):
+            cause, self.why = gone.cause, gone.why
         culprits = [members[rank] for rank in verdict.ranks if rank in members]
         if not place_of(stacks, verdict.ranks) and any(member.stack for member in culprits):
             stacks = self._stacks(verdict.ranks)
@@ -189,12 +190,16 @@ class Hang(Detector):
         critical = idle_ns >= CRITICAL_SECONDS.ns(self.chosen) + (self._start_ns if cause == NOT_STARTED else 0)
         return replace(verdict, summary=summary, stacks=stacks, cause=cause, lost_ns=idle_ns, critical=critical)
 
-    def _death_since(self, verdict: Verdict, stuck: list[int]) -> Diagnosis | None:
-        """The diagnosis, if a culprit that was alive has died since."""
+    def _gone_since(self, verdict: Verdict, stuck: list[int]) -> Diagnosis | None:
+        """The diagnosis, if a culprit has since gone further towards its end than the sentence says."""
+        if not verdict.ranks or _how_far_gone(self.why) == _ENDED:
+            return None
         members, watermarks = self.job.members, self.watermarks
         waiting = [rank for rank in stuck if watermarks.is_reporting(members[rank]) and any(unfinished(members[rank]))]
         again = self._diagnose(waiting) if waiting else None
-        if again is None or again.cause != "silent" or not again.culprits or set(again.culprits) - set(verdict.ranks):
+        if again is None or not again.culprits or set(again.culprits) - set(verdict.ranks):
+            return None
+        if _how_far_gone(again.why) <= _how_far_gone(self.why) or (DISAGREE in self.why and EXITED in again.why):
             return None
         return again if watermarks.outlived(members[waiting[0]], members[again.culprits[0]]) else None
 
@@ -216,3 +221,7 @@ class Hang(Detector):
         if not job.phases:
             why += "; if this is a checkpoint or an evaluation, declare it as a phase"
         return Diagnosis("all_stalled", [], None, why)
+
+
+def _how_far_gone(why: str) -> int:
+    return max((far for words, far in _FATES.items() if words in why), default=0)

@@ -6,10 +6,12 @@ While one of them may only be behind in the log, there is no diagnosis.
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from launchtree.core.compare._job import Job, Member
+from launchtree.core.compare._job import Job, Match, Member
 from launchtree.core.compare._presence import ORDERLY, STILL_THERE, Presence, Watermarks
 from launchtree.core.compare._waits import Wait, unfinished, waits_of
-from launchtree.core.detect._evidence import named, part_of, sample
+from launchtree.core.detect._evidence import WAITING_IN, named, part_of, sample
+from launchtree.core.detect.hang import _advice as words
+from launchtree.wire._collectives import POINT_TO_POINT
 from launchtree.wire._findings import Evidence, Finding
 
 
@@ -41,7 +43,7 @@ def diagnose(job: Job, presence: Presence, watermarks: Watermarks, mismatches: C
             waits,
             key=lambda wait: (not roots.isdisjoint(wait.absent), not roots.isdisjoint(wait.present), len(wait.waiting)),
         )
-        return _blame(job, sorted(roots), wait, len(blocked), silent=bool(gone))
+        return _blame(job, sorted(roots), wait, len(blocked), watermarks, silent=bool(gone))
     if not all(is_current(members[rank]) for wait in waits for rank in wait.present):
         return None
     return _diagnose_rootless(job, waits, blocked, watermarks, mismatches)
@@ -54,34 +56,57 @@ def _diagnose_rootless(
     if not full:
         wait = min(waits, key=lambda wait: len(wait.absent) / len(wait.waiting))
         culprits = wait.absent if len(wait.absent) < len(wait.waiting) else []
-        why = (
-            f"deadlock: {_sitting(job, wait)} for {named(job, wait.absent)}, waiting in another call that cannot finish"
-        )
-        return Diagnosis("not_entered", culprits, wait, why)
+        why = f"{_sitting(job, wait)} for {named(job, wait.absent)}, waiting in another call that cannot finish"
+        return Diagnosis("not_entered", culprits, wait, words.DEADLOCK + why)
     # The call that was entered first holds up those behind it.
     wait = max(full, key=lambda wait: (bool(wait.unreported), min(_sat_ns(job.members[r], wait) for r in wait.waiting)))
     for other in full:
-        mismatch = next((finding for finding in mismatches if finding.evidence.group == other.group), None)
+        mismatch = next((finding for finding in mismatches if _explains(job, finding, other)), None)
         if mismatch is not None:
             return Diagnosis(
                 "not_entered" if mismatch.ranks else "in_transfer",
                 mismatch.ranks,
                 other,
-                f"the ranks disagree: {mismatch.summary}",
+                words.DISAGREE + mismatch.summary,
             )
     if wait.unreported:
         if watermarks.may_hear_of_more_ranks(job):
             return None
-        why = f"{_sitting(job, wait)}; {wait.unreported} of its {wait.size} ranks do not report, and may be the cause"
+        why = f"{_sitting(job, wait)}; {wait.unreported} of its {wait.size} {words.UNREPORTED}"
         return Diagnosis("silent", [], wait, why)
     if not wait.size and len(wait.present) < len(job.members):
-        why = f"{_sitting(job, wait)}; its size is not reported, so other ranks may be missing from it"
+        why = f"{_sitting(job, wait)}; {words.UNSIZED}, so other ranks may be missing from it"
         return Diagnosis("silent", [], wait, why)
     if not all(rank in blocked or watermarks.stands_still(job.members[rank]) for rank in wait.present):
         return None
     return Diagnosis(
         "in_transfer", [], wait, f"{_sitting(job, wait)}, which every rank has entered: check their links and devices"
     )
+
+
+def _explains(job: Job, mismatch: Finding, wait: Wait) -> bool:
+    """A mismatch stays open for a while after its group has got past it."""
+    if mismatch.evidence.group != wait.group:
+        return False
+    groups = [job.groups[key] for key in ((wait.group, False), (wait.group, True)) if key in job.groups]
+    match = _match_of(job, wait)
+    is_disputed = (mismatch.evidence.seq or 0) >= wait.seq or (match is not None and match.disputed_ns is not None)
+    return is_disputed or any(not group.agreed for group in groups)
+
+
+def _match_of(job: Job, wait: Wait) -> Match | None:
+    group = job.groups.get((wait.group, False))
+    return group.open.get((0, wait.seq)) if group else None
+
+
+def _own_op(job: Job, rank: int, wait: Wait) -> str | None:
+    """What a rank has entered as that collective."""
+    if wait.op in POINT_TO_POINT:
+        return wait.op
+    if (match := _match_of(job, wait)) and rank in match.calls:
+        return match.calls[rank].op
+    entries = (entry for entry in job.members[rank].progress if entry.peer is None)
+    return next((entry.op for entry in entries if (entry.group, entry.entered) == (wait.group, wait.seq)), None)
 
 
 def _sat_ns(member: Member, wait: Wait) -> int:
@@ -94,21 +119,22 @@ def _sitting(job: Job, wait: Wait) -> str:
     return f"{named(job, wait.waiting)} {verb} in {wait.op or 'collective'} {wait.seq} of group {wait.group}"
 
 
-def _blame(job: Job, roots: list[int], wait: Wait, blocked: int, *, silent: bool) -> Diagnosis:
-    endings = {job.members[rank].ended for rank in roots}
+def _blame(job: Job, roots: list[int], wait: Wait, blocked: int, watermarks: Watermarks, *, silent: bool) -> Diagnosis:
+    members = [job.members[rank] for rank in roots]
+    endings = {member.ended for member in members}
     has = "has" if len(roots) == 1 else "have"
     if not silent and wait.queued.issuperset(roots):
-        cause, what = "not_entered", f"{has} queued it, but the device has not reached it: that or a kernel is stuck"
+        cause, what = "not_entered", f"{has} {words.QUEUED}: that or a kernel is stuck"
     elif not silent:
         cause, what = "not_entered", f"{has} not entered it, though still running"
-    elif endings == {None} and all(job.members[rank].is_mute for rank in roots):
-        cause, what = "silent", f"{has} stopped reporting, though still alive"
+    elif endings == {None} and all(member.is_mute and not watermarks.has_vanished(member) for member in members):
+        cause, what = "silent", f"{has} {words.MUTE}"
     elif endings <= set(ORDERLY):
-        cause, what = "not_entered", f"{has} exited without entering it"
+        cause, what = "not_entered", f"{has} {words.EXITED}"
     elif endings <= STILL_THERE:
-        cause, what = "silent", f"{has} stopped reporting: killed, frozen or cut off"
+        cause, what = "silent", f"{has} {words.VANISHED}"
     else:
-        cause, what = "silent", f"{has} ended with an error"
+        cause, what = "silent", f"{has} {words.ERRED}"
     behind = f"; {blocked} ranks are held up in all" if blocked > len(wait.waiting) else ""
     return Diagnosis(cause, roots, wait, f"{_sitting(job, wait)}, and {named(job, roots)} {what}{behind}")
 
@@ -120,7 +146,9 @@ def evidence_for(job: Job, diagnosis: Diagnosis) -> Evidence:
     parts = [part_of(job, rank) for rank in sample(wait.present + wait.absent, diagnosis.culprits)]
     for part in parts:
         if part.rank in wait.waiting:
-            part.state, part.device_begin_ns = "waiting", -max(0, _sat_ns(job.members[part.rank], wait))
+            op = _own_op(job, part.rank, wait)
+            part.state = "waiting" if op in (None, wait.op) else f"{WAITING_IN}{op}"
+            part.device_begin_ns = -max(0, _sat_ns(job.members[part.rank], wait))
         elif part.rank in diagnosis.culprits and diagnosis.cause == "silent":
             part.state = "silent"
         else:

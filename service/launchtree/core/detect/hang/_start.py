@@ -6,9 +6,8 @@ from launchtree.core._limits import MAX_RANKS
 from launchtree.core.compare._job import Job
 from launchtree.core.compare.life._outcome import not_joined
 from launchtree.core.detect._evidence import named
+from launchtree.core.detect.hang._advice import ALL_JOINED, NOT_STARTED
 from launchtree.core.detect.hang._diagnosis import Diagnosis
-
-NOT_STARTED = "not_started"
 
 
 def in_rendezvous(job: Job, waiting: list[int]) -> Diagnosis:
@@ -26,7 +25,7 @@ def in_first_call(job: Job, waiting: list[int]) -> Diagnosis | None:
 
 def _diagnosis(job: Job, missing: list[int], sitting: str) -> Diagnosis:
     if not missing:
-        return Diagnosis(NOT_STARTED, [], None, f"{sitting}, which every rank has reached: check their network")
+        return Diagnosis(NOT_STARTED, [], None, f"{sitting}, {ALL_JOINED}: check their network")
     has, does = ("has", "does") if len(missing) == 1 else ("have", "do")
     doubt = "" if all(rank in job.members for rank in missing) else f", or {does} not report"
     why = f"{sitting}, and {named(job, missing)} {has} not reached init_process_group{doubt}"

@@ -12,7 +12,7 @@ from launchtree.core._words import duration, rank_list
 from launchtree.core.compare._observations import JobEnded, Observation, StepAccounted
 from launchtree.core.compare._table import OWN_PARTS, Indices, Times
 from launchtree.core.compare.ledger._unevenness import Unevenness
-from launchtree.core.detect._detector import Detector, Verdict, Verdicts, without
+from launchtree.core.detect._detector import Case, Detector, Verdict, Verdicts, without
 from launchtree.core.detect._evidence import caveats
 from launchtree.core.detect._thresholds import LOSS_SHARE
 from launchtree.core.detect.slowness._cost import remedy
@@ -27,6 +27,7 @@ _LEAST_NS = 5 * 10**6
 _ONE_RANKS_SHARE = 0.7
 _EVERY = 4
 """It looks at the window once in so many steps."""
+_MOSTLY = ", mostly for "
 _SPLIT = " That gains nothing until the batch is split into micro-batches, since the stages now take turns."
 _WHY = {
     "gc": "garbage collection stops another rank each step",
@@ -47,6 +48,7 @@ class Imbalance(Detector):
         "work": "Give every rank about as many tokens in each step, by packing or sorting sequences.",
         STAGE: "Move layers from that stage to a lighter one.",
     }
+    cases = (Case(advice["gc"], f"{_MOSTLY}gc", STAGE), Case(advice["input"], f"{_MOSTLY}input", STAGE))
 
     spells: dict[str, Spell] = field(default_factory=dict)
     new: int = 0
@@ -101,7 +103,7 @@ class Imbalance(Detector):
         summary = (
             f"pipeline stage {rank_list(stages.tolist())} (rank{'s' * (len(ranks) > 1)} {rank_list(ranks)}) takes "
             f"{duration(own_ns.sum())} a step against {duration(others_ns.sum())} on the others"
-            f"{'' if part == 'work' else f', mostly for {part}'}, which cost {cost}"
+            f"{'' if part == 'work' else _MOSTLY + part}, which cost {cost}"
             f"{self._caveats()}{remedy(job, lost_ns, stacks, advice)}"
         )
         known = known or Verdict(onset=spell.since, ranks=ranks, step=spell.since, summary="", cause=STAGE, info=True)
