@@ -145,6 +145,40 @@ groups:
           finding_url: *finding_url
           runbook_url: docs/runbook.md#launchtreeinputbound
 
+  # What no finding sees: a creep, or an attempt that is slower than those before it. Counts of samples are minutes.
+  - name: launchtree-steps
+    interval: 1m
+    rules:
+      # Two replicas may export a job during a rebalance. A job of another size has other steps.
+      - record: launchtree:job_step_seconds
+        expr: |
+          max by (training_job) (sum without (part) (launchtree_job_step_seconds))
+          * on (training_job) group_left (world_size)
+          count_values by (training_job) ("world_size", max by (training_job) (launchtree_ranks_expected))
+
+      - record: launchtree:steady_losses
+        expr: group by (training_job, kind) (launchtree:open_findings{kind=~"imbalance|input_bound"})
+
+      # A steady loss that the job has had for most of the time is part of its usual step, and explains no change.
+      - alert: LaunchtreeStepsSlower
+        expr: |
+          min_over_time(launchtree:job_step_seconds[3m]) / quantile_over_time(0.5, launchtree:job_step_seconds[6h] offset 15m) > 1.25
+          and count_over_time(launchtree:job_step_seconds[6h] offset 15m) >= 15
+          unless on (training_job) (
+            launchtree:open_findings{kind=~"straggler|slowdown|slow_network|hang|failure"}
+            or launchtree:steady_losses unless (
+              2 * count_over_time(launchtree:steady_losses[6h] offset 15m)
+              > on (training_job) group_left sum by (training_job) (count_over_time(launchtree:job_step_seconds[6h] offset 15m))
+            )
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.training_job }} takes {{ printf "%.2f" $value }} times as long for a step as it did'
+          job_url: >-
+            {{ or $externalLabels.launchtree_url "http://127.0.0.1:9464" | reReplaceAll "/+$" "" }}/?job={{ $labels.training_job | urlquery }}
+          runbook_url: docs/runbook.md#launchtreestepsslower
+
   - name: launchtree-coverage
     rules:
       - alert: LaunchtreeRanksUncovered

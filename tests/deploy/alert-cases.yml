@@ -153,6 +153,122 @@ tests:
               finding_url: http://127.0.0.1:9464/?finding=f4
               runbook_url: docs/runbook.md#launchtreefailure
 
+  - name: steps that stay slower alert, also across a rebalance, until that is what is usual
+    interval: 1m
+    input_series:
+      - series: launchtree_job_step_seconds{training_job="a&b",part="work",instance="a"}
+        values: 1.5x65 stale
+      - series: launchtree_job_step_seconds{training_job="a&b",part="input",instance="a"}
+        values: 0.5x59 1.5x5 stale
+      - series: launchtree_ranks_expected{training_job="a&b",instance="a"}
+        values: 8x65 stale
+      - series: launchtree_job_step_seconds{training_job="a&b",part="work",instance="b"}
+        values: _x67 3x99
+      - series: launchtree_ranks_expected{training_job="a&b",instance="b"}
+        values: _x67 8x99
+    alert_rule_test:
+      - {eval_time: 74m, alertname: LaunchtreeStepsSlower, exp_alerts: []}
+      - eval_time: 79m
+        alertname: LaunchtreeStepsSlower
+        exp_alerts:
+          - exp_labels: {severity: warning, training_job: a&b, world_size: "8"}
+            exp_annotations:
+              summary: a&b takes 1.50 times as long for a step as it did
+              job_url: http://127.0.0.1:9464/?job=a%26b
+              runbook_url: docs/runbook.md#launchtreestepsslower
+      - {eval_time: 140m, alertname: LaunchtreeStepsSlower, exp_alerts: []}
+
+  - name: a creep and a slower attempt alert, and what only looks like them does not
+    interval: 1m
+    input_series:
+      - series: launchtree_job_step_seconds{training_job="creep",part="work",instance="a"}
+        values: 2+0.02x99
+      - series: launchtree_ranks_expected{training_job="creep",instance="a"}
+        values: 8x99
+      - series: launchtree_job_step_seconds{training_job="slower-attempt",part="work",instance="a"}
+        values: 2x59 stale _x4 3x34
+      - series: launchtree_ranks_expected{training_job="slower-attempt",instance="a"}
+        values: 8x59 stale _x4 8x34
+      - series: launchtree_job_step_seconds{training_job="restarted",part="work",instance="a"}
+        values: 2x59 stale _x4 9 5 3 2x31
+      - series: launchtree_ranks_expected{training_job="restarted",instance="a"}
+        values: 8x59 stale _x4 8x34
+      - series: launchtree_job_step_seconds{training_job="shrunk",part="work",instance="a"}
+        values: 2x59 3x39
+      - series: launchtree_ranks_expected{training_job="shrunk",instance="a"}
+        values: 8x59 4x39
+      - series: launchtree_job_step_seconds{training_job="slower-after-checkpoints",part="work",instance="a"}
+        values: 2x6 4x2 2x6 4x2 2x6 4x2 2x6 4x2 2x6 4x2 2x6 4x2 2x6 4x2 2x6 4x2 2x6 4x2 2x6 4x2
+      - series: launchtree_ranks_expected{training_job="slower-after-checkpoints",instance="a"}
+        values: 8x99
+      - series: launchtree_job_step_seconds{training_job="a-little-slower",part="work",instance="a"}
+        values: 2x59 2.4x39
+      - series: launchtree_ranks_expected{training_job="a-little-slower",instance="a"}
+        values: 8x99
+      - series: launchtree_job_step_seconds{training_job="young",part="work",instance="a"}
+        values: _x50 2x10 3x38
+      - series: launchtree_ranks_expected{training_job="young",instance="a"}
+        values: 8x99
+      - series: launchtree_job_step_seconds{training_job="on-two-replicas",part="work",instance="a"}
+        values: 2x99
+      - series: launchtree_ranks_expected{training_job="on-two-replicas",instance="a"}
+        values: 8x99
+      - series: launchtree_job_step_seconds{training_job="on-two-replicas",part="work",instance="b"}
+        values: _x60 2x39
+      - series: launchtree_ranks_expected{training_job="on-two-replicas",instance="b"}
+        values: _x60 8x39
+    promql_expr_test:
+      - expr: group by (training_job) (count_over_time(ALERTS{alertname="LaunchtreeStepsSlower",alertstate="firing"}[1d]))
+        eval_time: 99m
+        exp_samples:
+          - {labels: '{training_job="creep"}', value: 1}
+          - {labels: '{training_job="slower-attempt"}', value: 1}
+
+  - name: a finding that explains slower steps is their only alert, and a loss that was always there explains nothing
+    interval: 1m
+    input_series:
+      - series: launchtree_job_step_seconds{training_job="straggler",part="work",instance="a"}
+        values: 2x59 3x39
+      - series: launchtree_ranks_expected{training_job="straggler",instance="a"}
+        values: 8x99
+      - series: launchtree_finding_info{training_job="straggler",kind="straggler",severity="warning",id="f1"}
+        values: _x61 1x38
+      - series: launchtree_job_step_seconds{training_job="slowdown",part="work",instance="a"}
+        values: 2x59 3x39
+      - series: launchtree_ranks_expected{training_job="slowdown",instance="a"}
+        values: 8x99
+      - series: launchtree_finding_info{training_job="slowdown",kind="slowdown",severity="info",id="f1"}
+        values: _x61 1x38
+      - series: launchtree_job_step_seconds{training_job="slow_network",part="work",instance="a"}
+        values: 2x59 3x39
+      - series: launchtree_ranks_expected{training_job="slow_network",instance="a"}
+        values: 8x99
+      - series: launchtree_finding_info{training_job="slow_network",kind="slow_network",severity="warning",id="f1"}
+        values: _x61 1x38
+      - series: launchtree_job_step_seconds{training_job="hang",part="work",instance="a"}
+        values: 2x59 3x39
+      - series: launchtree_ranks_expected{training_job="hang",instance="a"}
+        values: 8x99
+      - series: launchtree_finding_info{training_job="hang",kind="hang",severity="warning",id="f1"}
+        values: _x61 1x38
+      - series: launchtree_job_step_seconds{training_job="imbalance",part="work",instance="a"}
+        values: 2x59 3x39
+      - series: launchtree_ranks_expected{training_job="imbalance",instance="a"}
+        values: 8x99
+      - series: launchtree_finding_info{training_job="imbalance",kind="imbalance",severity="info",id="f1"}
+        values: _x61 1x38
+      - series: launchtree_job_step_seconds{training_job="always-uneven",part="work",instance="a"}
+        values: 2x59 3x39
+      - series: launchtree_ranks_expected{training_job="always-uneven",instance="a"}
+        values: 8x99
+      - series: launchtree_finding_info{training_job="always-uneven",kind="imbalance",severity="info",id="f1"}
+        values: 1x99
+    promql_expr_test:
+      - expr: group by (training_job) (count_over_time(ALERTS{alertname="LaunchtreeStepsSlower",alertstate="firing"}[1d]))
+        eval_time: 99m
+        exp_samples:
+          - {labels: '{training_job="always-uneven"}', value: 1}
+
   - name: uncovered ranks have not vanished
     interval: 1m
     input_series:

@@ -59,6 +59,8 @@ def test_every_query_has_data_and_the_alert_names_the_culprit(kafka, prefix, pro
             ((alert, _),) = wait_until(lambda: server.query('ALERTS{alertstate="firing", id!=""}'))
             wanted = {"alertname": "LaunchtreeStraggler", "severity": "warning", "ranks": "3", "nodes": "node-0"}
             assert wanted.items() <= alert.items()
+            ((step, _),) = wait_until(lambda: server.query("launchtree:job_step_seconds > 0.5 < 1"))
+            assert step["world_size"] == "4"
             # The service's own rules join on labels that must be spelt alike in two metrics.
             quiet = 'ALERTS{alertname=~"Launchtree(NotConsuming|CheckpointsMissing)"}'
             wait_until(lambda: not server.query(quiet))
