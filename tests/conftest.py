@@ -106,6 +106,11 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
+def nginx():
+    return _program("nginx", "nginx")
+
+
+@pytest.fixture(scope="session")
 def cxx():
     """A C++ compiler that finds librdkafka."""
     compiler = _program("g++", "g++ librdkafka-dev")

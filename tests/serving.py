@@ -38,8 +38,8 @@ def records(kcat, brokers, topic):
 class Service:
     """`launchtree serve`, ready for use as a context manager."""
 
-    def __init__(self, *arguments, command="serve", **variables):
-        self.address = f"127.0.0.1:{free_port()}"
+    def __init__(self, *arguments, command="serve", address=None, **variables):
+        self.address = address or f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         self._output = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
         self.process = subprocess.Popen(
@@ -96,8 +96,13 @@ class Service:
     def total(self, name, **labels):
         return sum(sample.value for sample in self.samples(name, **labels))
 
+    def json(self, path):
+        status, body = self.request(path)
+        assert status == 200, body
+        return json.loads(body)
+
     def findings(self, **wanted):
-        return [f for f in json.loads(self.request("/v1/findings")[1]) if wanted.items() <= f.items()]
+        return [f for f in self.json("/v1/findings") if wanted.items() <= f.items()]
 
     def stop(self):
         self.process.terminate()

@@ -10,7 +10,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from tests.benchmarks.parts import freshness, importing, publishing, scaling, throughput
+from tests.benchmarks.parts import freshness, importing, publishing, scaling, throughput, views
 from tests.benchmarks.results import Run, table
 from tests.benchmarks.yardstick import yardstick
 from tests.components.kafka import Kafka
@@ -23,6 +23,7 @@ PARTS = {
     "stage2": scaling.stage2,
     "replicas": scaling.replicas,
     "freshness": freshness.measure,
+    "views": views.measure,
     "publisher": publishing.measure,
     "import": importing.measure,
 }

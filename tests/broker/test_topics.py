@@ -91,6 +91,10 @@ def published_trees(kcat, kafka, prefix):
     return [tree for batch in batches for tree in json.loads(batch)["trees"]]
 
 
+def without_history(printed, prefix):
+    return [words for words in printed if f"{prefix}.history" not in words]
+
+
 def test_the_printed_commands_are_enough_and_without_them_the_service_points_at_them(own_kafka, kcat):
     kafka = own_kafka(SECURED)
 
@@ -102,8 +106,12 @@ def test_the_printed_commands_are_enough_and_without_them_the_service_points_at_
     (line,) = refused.stderr.splitlines()
     assert "`launchtree topics`" in line
 
+    upgraded = printed_for(kafka, "upgraded", "service")
+    earlier = without_history(upgraded, "upgraded")
     # One principal stands for both roles, so each role's rights are tried alone, under a prefix of its own.
-    run_as_administrator(kafka, printed_for(kafka, "served", "service") + printed_for(kafka, "produced", "producer"))
+    run_as_administrator(
+        kafka, printed_for(kafka, "served", "service") + printed_for(kafka, "produced", "producer") + earlier
+    )
 
     assert "frames accepted" in launchtree("replay", TRACE, *flags("produced")).stderr
 
@@ -114,3 +122,17 @@ def test_the_printed_commands_are_enough_and_without_them_the_service_points_at_
         assert service.stop() == 0
         assert "WARNING" not in service.log
     assert len(published_trees(kcat, kafka, "served")) == expected > 0
+
+    # On topics that an administrator made for an earlier release, it goes on, and takes up the history once it may.
+    with Service(*flags("upgraded")) as service:
+        launchtree("replay", TRACE, "--job", "kept", *flags("upgraded"))
+        wait_until(lambda: [row["state"] for row in service.json("/v1/jobs")] == ["running"])
+        wait_until(lambda: "No history is being kept" in service.request("/")[1])
+        assert "upgraded.history is missing or hidden, so no history" in launchtree("doctor", *flags("upgraded")).stdout
+        assert "history could not be read" in launchtree("report", *flags("upgraded")).stdout
+        run_as_administrator(kafka, [words for words in upgraded if words not in earlier])
+        wait_until(lambda: "keeping history in upgraded.history" in service.log, 60)
+        (warning,) = (line for line in service.log.splitlines() if "WARNING" in line)
+        assert "upgraded.history" in warning and "`launchtree topics`" in warning
+    report = json.loads(launchtree("report", "--json", "--job", "kept", *flags("upgraded")).stdout)
+    assert [(row["job"], row["trees"]) for row in report["jobs"]] == [("kept", expected)]

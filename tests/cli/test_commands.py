@@ -72,7 +72,24 @@ def test_the_demo_says_where_to_look_and_keeps_serving():
     with Service(command="demo") as demo:
         wait_until(lambda: f"Open {demo.url}" in demo.log)
         assert demo.total("launchtree_trees_total", training_job="demo") == 64
-        (finding,) = json.loads(demo.request("/v1/findings")[1])
+        (finding,) = demo.findings(job="demo")
         assert (finding["kind"], finding["ranks"], finding["cause"]) == ("straggler", [2], "input")
         assert finding["summary"] in demo.log
+        jobs = {line["job"]: (line["state"], line["concern"]) for line in demo.json("/v1/overview")}
+        assert jobs == {
+            "demo": ("finished", "ended_badly"),
+            "simulated-crash": ("failed", "critical"),
+            "simulated-hang": ("running", "warning"),
+            "simulated-slow": ("running", "warning"),
+            "simulated-healthy": ("running", None),
+        }
+        assert [node["node"] for node in demo.json("/v1/nodes") if node["suspect"]] == ["simulated-node-3"]
+        assert "are made up" in demo.request("/?job=demo")[1]
         assert demo.stop() == 0
+
+
+@pytest.mark.parametrize(("command", "flag"), [("report", "--html"), ("export", "--out")])
+def test_a_file_that_cannot_be_written_is_named_and_loses_nothing_else(tmp_path, command, flag):
+    done = launchtree(command, HEALTHY, flag, tmp_path / "no" / "file", check=False)
+    said = f"launchtree: cannot write {tmp_path}/no/file: there is no folder {tmp_path}/no"
+    assert (done.returncode, done.stderr.splitlines()[-1], "No findings" in done.stdout) == (1, said, flag == "--html")

@@ -11,6 +11,7 @@ from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
 from launchtree.metrics._collector import render
 from launchtree.stream._embedded import Embedded
+from launchtree.web._page import saved_page
 from launchtree.wire._decoding import decode_forwarded
 from launchtree.wire._summaries import Forwarded
 from launchtree.wire._trees import TreeBatch
@@ -46,8 +47,10 @@ class Service(Embedded):
     def show(self, *, rendered):
         snapshot, report = self.snapshot(), self.report()
         msgspec.json.encode(report)
+        assert not self.tallies.unattributed.dropped["internal_error"]
         if rendered:
             render(snapshot)
+            saved_page(self.cluster())
             with contextlib.redirect_stdout(io.StringIO()) as tables:
                 print_report(report)
             assert all(line.isprintable() for line in tables.getvalue().split("\n"))
@@ -66,7 +69,7 @@ def _undisturbed(frames):
 
 
 def run(rng, timed, *, rendered=0.05):
-    """`timed` has times since the start, and frames. `rendered` is the chance of the slow steps: metrics and tables."""
+    """`timed` has times since the start, and frames. `rendered` is the chance that all is also drawn."""
     service, live = Service(detail=rng.random() < 0.5), rng.random() < 0.7
     now_ns = count = 0
     for count, (at, received) in enumerate(timed, 1):

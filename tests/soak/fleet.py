@@ -13,6 +13,7 @@ from collections import Counter
 
 from launchtree.metrics._collector import render
 from launchtree.stream._embedded import Embedded
+from launchtree.stream._settings import Settings
 from launchtree.wire import _tags as tags
 from launchtree.wire._events import Communication, Execution, Launch, Membership, Operator, OpInfo, StepTag, Task
 from launchtree.wire._frames import Frame, Progress
@@ -86,7 +87,7 @@ def _slot(slot, frame_seconds, collectives):
 
 def tenths(events, *, frame_seconds, collectives):
     """After each tenth of the events: how far the run has come, and the mean of each size over that tenth."""
-    engine = Embedded(trees=True, detail=False)
+    engine = Embedded(Settings(history_mebibytes=0.05), trees=True, detail=False)  # so that it is soon full
     slots = [_slot(slot, frame_seconds, collectives) for slot in range(SLOTS)]
     done, now_ns = Counter(), EPOCH_NS
     for tenth in range(1, 11):
@@ -121,6 +122,7 @@ def _sizes(engine):
         "attempts": len(engine.stage2.jobs),
         "open_calls": sum(job.open_calls for job in engine.stage2.jobs.values()),
         "job_tallies": len(engine.tallies.jobs),
+        "history": len(engine.process.history),
         "findings": len(engine.findings()),
     }
 

@@ -1,13 +1,17 @@
 import pytest
 
+from launchtree.core.compare._job import Job
 from launchtree.core.measure._heat import MAX_COLUMNS, Heat
+from launchtree.core.views._job_life import life_of
+from launchtree.core.views.history._heat_grid import heat_grid
+from launchtree.importers._paths import read_paths
 from launchtree.simulation._faults import parse_fault
 from launchtree.simulation._job import simulate
 from launchtree.simulation._scenario import Scenario
 from launchtree.web._heat_map import heat_map
 from launchtree.wire._summaries import Call
 from tests.core.making import SECOND
-from tests.running import run_frames
+from tests.running import RECORDED, run_frames
 
 
 def add(heat, end_ns, waits, *, live=True):
@@ -65,11 +69,40 @@ def test_a_rank_that_joins_late_takes_its_time_from_a_peer():
     assert row(heat, 2) == row(heat, 1)
 
 
-@pytest.mark.parametrize(("culprits", "ranks"), [([], list(range(608, 624))), ([617], [617])])
-def test_the_one_rank_of_1024_that_does_not_wait_shows_whether_or_not_it_is_accused(culprits, ranks):
+@pytest.mark.parametrize(("culprits", "band"), [([], (608, 623)), ([617], (617, 617))])
+def test_the_one_slow_rank_of_1024_shows_whether_or_not_it_is_accused(culprits, band):
     heat = Heat()
     for step in range(10):
         add(heat, step * SECOND, {rank: 0 if rank == 617 else SECOND // 3 for rank in range(1024)})
-    rows = heat_map(heat, culprits).rows
+        heat.blame({617: SECOND // 3}, SECOND, None)
+    rows = heat_grid(Job("job", "", 0), heat, culprits, SECOND).rows
     assert len(rows) < 70
-    assert [(row.ranks, row.marked) for row in rows if row.share < 0.3] == [(ranks, bool(culprits))]
+    assert [((row.first, row.last), row.marked) for row in rows if row.waited < 0.3] == [(band, bool(culprits))]
+    assert [(row.first, row.last) for row in rows if row.caused] == [band]
+
+
+def grid_of(frames):
+    engine, _ = run_frames(frames)
+    (job,) = engine.tallies.jobs
+    return life_of(engine.cluster(), job).heat, {row.rank: row.caused_wait_ns for row in engine.report().ranks}
+
+
+@pytest.mark.parametrize("shape", [{}, {"pipeline_parallel": 2, "tensor_parallel": 2}], ids=["plain", "pipeline"])
+def test_the_strong_colour_is_the_culprits_from_when_it_began_and_no_victims(shape):
+    grid, caused_ns = grid_of(simulate(Scenario(16, 40, (parse_fault("device:5:start=20"),), **shape)))
+    assert {row.first: row.caused * grid.span_ns for row in grid.rows} == pytest.approx(
+        caused_ns, abs=0.003 * grid.span_ns
+    )
+    assert [row.first for row in grid.rows if row.caused >= 0.03] == [5]
+    causing = grid.rows[5].causing
+    third = len(causing) // 3
+    assert sum(causing[:third]) < 3 * third and min(causing[-third:-1]) >= 12
+
+
+def test_a_recording_that_is_read_in_one_piece_is_coloured_all_along_on_the_same_scale_as_a_healthy_one():
+    slow, healthy = (
+        grid_of(read_paths([RECORDED / name]))[0] for name in ("nccl-ddp-slow-input-rank2", "nccl-ddp-healthy")
+    )
+    causing = slow.rows[2].causing
+    assert sum(percent >= 50 for percent in causing) > 0.7 * len(causing)
+    assert "hot5" in heat_map(slow).paths and not {"hot4", "hot5"} & heat_map(healthy).paths.keys()

@@ -26,7 +26,7 @@ _JOBS = {
     "healthy": ((1, 2), (), Checkpoints(40, 12)),
     "slow": ((4, 3), ("device:6:start=40,size=0.35",), None),
     "hang": ((3, 5), ("hang:2:start=70",), None),
-    "crash": ((6, 3), ("signal:6:start=30,restart=45", "exception:6:start=70"), None),
+    "crash": ((6, 3), ("signal:6:start=30,restart=45", "signal:6:start=70"), None),
 }
 """Each one's nodes, faults and checkpoints. Every fault strikes device 2 of node 3."""
 

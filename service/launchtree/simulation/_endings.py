@@ -31,7 +31,7 @@ def finish(source: Source, time: float, rng: random.Random) -> Iterator[Timed]:
 
 
 def end_early(source: Source, fault: Fault, step: int, time: float, rng: random.Random) -> Iterator[Timed]:
-    """One rank's last frames, if the fault ends the attempt at this time."""
+    """One rank's last frames, if the fault ends the attempt at this time, in this step of its own."""
     rank = source.header.rank
     same_node = rank // RANKS_PER_NODE == fault.rank // RANKS_PER_NODE
     if fault.kind == "cancel":

@@ -65,7 +65,7 @@ class _Job:
                 killed += rng.uniform(0.1, 0.9) * scenario.step_seconds * 1e9
                 self._cluster.step(step)
                 yield from _merged(s.close(killed + rng.uniform(0, 5e7), restart.ended, rng) for s in self._sources)
-                self._start_attempt(killed + 5e7 + restart.seconds * 1e9)
+                self._start_attempt(killed + 5e7 + restart.seconds * 1e9, step)
             self._cluster.step(step)
             while fault := self._ending_in(step):
                 yield from self._end_early(fault, step)
@@ -103,12 +103,15 @@ class _Job:
         if stopped == inf:  # Another fault holds it.
             stopped = max(source.last_note() for source in self._sources)
         time = stopped + fault.after * 1e9
-        yield from _merged(end_early(source, fault, step, time, self._rng) for source in self._sources)
+        yield from _merged(
+            end_early(source, fault, step - self._first_step, time, self._rng) for source in self._sources
+        )
         if fault.restart is not None:
             self._plan = replace(self._plan, planted=tuple(p for p in self._plan.planted if p.fault is not fault))
-            self._start_attempt(time + max(TEARDOWN_NS, fault.restart * 1e9))
+            self._start_attempt(time + max(TEARDOWN_NS, fault.restart * 1e9), step)
 
-    def _start_attempt(self, start: float) -> None:
+    def _start_attempt(self, start: float, step: int = 0) -> None:
+        self._first_step = step
         number, self._attempts = self._attempts, self._attempts + 1
         scenario, interval = self._scenario, self._scenario.frame_seconds * 1e9
         attempt = f"{self._run}-{number}"

@@ -8,7 +8,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 _OPEN_PATHS = ("/healthz", "/readyz")
-_CHALLENGES = [("WWW-Authenticate", f'{scheme} realm="launchtree"') for scheme in ("Basic", "Bearer")]
 
 
 def requiring(token: str) -> Middleware:
@@ -20,8 +19,11 @@ def requiring(token: str) -> Middleware:
         offered = hashlib.sha256(_offered(request.headers.get("Authorization", ""))).digest()
         if request.path in _OPEN_PATHS or hmac.compare_digest(offered, expected):
             return await handler(request)
+        # The page's refresh would wait behind the browser's login box, and never learn why it failed.
+        schemes = ("Bearer",) if "X-Requested-With" in request.headers else ("Basic", "Bearer")
+        challenges = [("WWW-Authenticate", f'{scheme} realm="launchtree"') for scheme in schemes]
         return web.Response(
-            text="the token (LAUNCHTREE_HTTP_TOKEN) is missing or wrong\n", status=401, headers=_CHALLENGES
+            text="the token (LAUNCHTREE_HTTP_TOKEN) is missing or wrong\n", status=401, headers=challenges
         )
 
     return check

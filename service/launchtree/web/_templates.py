@@ -63,7 +63,7 @@ def _environment() -> Environment:
         stacked=STACKED,
         timeline=timeline,
         stack_marks=stack_marks,
-        advice=lambda finding, others: detector_of(finding).advice_for(finding, others),
+        advice=lambda finding: detector_of(finding).advice_for(finding),
         sentence_of=sentence_of,
         is_notable=is_notable,
         tone_of=tone_of,

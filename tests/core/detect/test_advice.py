@@ -87,7 +87,7 @@ def test_a_mismatch_that_the_group_has_got_past_explains_no_later_hang(kind, ran
     cluster = Cluster(job(Fault("mismatch", 2, start=2, seconds=0), Fault(kind, 1, start=6)), after=0)
     mismatch, hang = sorted(cluster.findings, key=lambda finding: finding.opened_ns)
     assert (mismatch.resolution, hang.ranks) == (None, ranks)
-    assert words in detector_of(hang).advice_for(hang, cluster.findings)
+    assert words in detector_of(hang).advice_for(hang)
 
 
 def test_a_hang_of_an_earlier_release_says_that_a_mismatch_caused_it():

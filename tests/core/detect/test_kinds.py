@@ -105,4 +105,4 @@ def test_every_cause_that_the_goldens_have_has_its_advice():
     found = [f for golden in goldens_in(PINNED[0]).values() for output in golden.outputs for f in output.findings]
     assert found
     for finding in msgspec.convert(found, list[Finding]):
-        assert _kinds.detector_of(finding).advice_for(finding, [])
+        assert _kinds.detector_of(finding).advice_for(finding)

@@ -101,7 +101,7 @@ class Detector(ABC):
         """Take what `save` gave, in this or any earlier release."""
 
     @classmethod
-    def advice_for(cls, finding: Finding, others: Sequence[Finding] = ()) -> str | None:
+    def advice_for(cls, finding: Finding) -> str | None:
         """It follows from the finding alone."""
         special = next((case.advice for case in cls.cases if case.fits(finding)), None)
         return special or cls.advice.get(finding.cause) or cls.advice.get(None)

@@ -12,6 +12,7 @@ from launchtree.core.views._listing import Brief, brief_of
 
 _MOST_ATTEMPTS = 64
 _MOST_FINDINGS = 8
+_WORTH_NAMING = 0.1
 
 
 class Side(Struct, kw_only=True):
@@ -92,5 +93,7 @@ def sentence_of(comparison: Comparison) -> str:
     differs = f"B's step is {100 * abs(change):.1f} % {'longer' if change > 0 else 'shorter'} than A's"
     if noise is not None and abs(change) <= noise:
         return f"{differs}, which is within their noise of {100 * noise:.1f} %.{sizes}"
-    part = max(comparison.parts_ns, key=lambda part: comparison.parts_ns[part] * change)
-    return f"{differs}, most of all in {part}.{sizes}"
+    moved_ns = {part: part_ns if change > 0 else -part_ns for part, part_ns in comparison.parts_ns.items()}
+    first, second, *_ = sorted(moved_ns, key=moved_ns.__getitem__, reverse=True)
+    then = f" and then in {second}" if moved_ns[second] >= _WORTH_NAMING * moved_ns[first] else ""
+    return f"{differs}, most of all in {first}{then}.{sizes}"

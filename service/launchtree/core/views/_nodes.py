@@ -12,6 +12,7 @@ from msgspec import Struct
 from launchtree.core._limits import HOUR_NS
 from launchtree.core.detect._findings import MAX_CULPRITS
 from launchtree.core.detect._kinds import detector_of
+from launchtree.core.detect._mismatch import Mismatch
 from launchtree.core.views._cluster import Cluster
 from launchtree.wire._endings import LOST
 from launchtree.wire._findings import Finding
@@ -83,8 +84,14 @@ def nodes_of(cluster: Cluster, since_ns: int = 0) -> list[NodeRow]:
 
 
 def against_nodes(cluster: Cluster, since_ns: int = 0) -> Iterable[Finding]:
-    for finding in cluster.counted(each for findings in cluster.findings.values() for each in findings):
-        if not finding.nodes or finding.updated_ns < since_ns or not detector_of(finding).may_be_machine:
+    findings = [each for of_job in cluster.findings.values() for each in cluster.counted(of_job) if each.nodes]
+    at_odds = {
+        (f.job, f.attempt, *f.ranks) for f in findings if f.kind == Mismatch.kind and f.resolution != "recovered"
+    }
+    for finding in findings:
+        if finding.updated_ns < since_ns or not detector_of(finding).may_be_machine:
+            continue
+        if at_odds and (finding.job, finding.attempt, *finding.ranks) in at_odds:  # It follows from the mismatch.
             continue
         attempt = cluster.attempt_of(finding)
         ranks = attempt.world_size if attempt else MAX_CULPRITS

@@ -35,7 +35,7 @@ function patch(old, fresh) {
 
 const since = () => `This is how things stood at ${document.querySelector("header time").textContent}.`;
 
-// It stops asking, or the browser would open its login box every few seconds.
+// Loading the page again brings up the browser's login box.
 function askForToken() {
   const link = Object.assign(document.createElement("a"), { href: location.href, textContent: "Enter the token" });
   link.onclick = () => (location.reload(), false);
@@ -47,7 +47,8 @@ function askForToken() {
 async function refresh() {
   try {
     const address = location.origin + location.pathname + location.search;
-    const reply = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const headers = { "X-Requested-With": "fetch" };
+    const reply = await fetch(address, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
     if (reply.status === 401) return askForToken();
     if (!reply.ok) throw new Error(reply.statusText);
     const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");

@@ -108,7 +108,7 @@ def _account(job: Job, rows: Times, number: int, context: Context) -> bool:
     length_ns = float((whole if whole.size else rows)[_LENGTH].mean())
     usual_ns = sorted(lengths_ns)[(len(lengths_ns) - 1) // 2] if lengths_ns else length_ns
     if rows[_PAUSED].any():
-        series.add_paused(job, number, length_ns - usual_ns * bool(lengths_ns), None if number else SETUP)
+        series.add_paused(job, number, length_ns, usual_ns * bool(lengths_ns), None if number else SETUP)
         if number:
             account.paused_ns, account.paused_steps = account.paused_ns + length_ns, account.paused_steps + 1
         else:
@@ -120,7 +120,7 @@ def _account(job: Job, rows: Times, number: int, context: Context) -> bool:
         return False
     job.ledger.lengths_ns = [*lengths_ns[1 - _USUAL_STEPS :], length_ns]
     if job.live and length_ns > max(context.watermarks.standstill_ns, HUNG_STEPS * usual_ns):
-        series.add_paused(job, number, length_ns - usual_ns, HANG)
+        series.add_paused(job, number, length_ns, usual_ns, HANG)
         account.hung_ns, account.hung_steps = account.hung_ns + length_ns, account.hung_steps + 1
         return False
     *own_ns, exposed_ns = whole[: EXPOSED + 1].mean(axis=1).tolist()

@@ -9,6 +9,8 @@ from launchtree.wire._history import Stretch
 MAX_STRETCHES = 96
 _RECENT_STEPS = 16
 _UNNAMED = "pause"
+_TOUCHED = 1.1
+"""A step that is no longer than so many usual ones only had the edge of a phase in it."""
 
 
 def add_ordinary(job: Job, number: int, parts_ns: Sequence[float]) -> None:
@@ -18,14 +20,15 @@ def add_ordinary(job: Job, number: int, parts_ns: Sequence[float]) -> None:
     stretch.parts_ns = [total_ns + round(part_ns) for total_ns, part_ns in zip(stretch.parts_ns, parts_ns, strict=True)]
 
 
-def add_paused(job: Job, number: int, beyond_ns: float, cause: str | None = None) -> None:
+def add_paused(job: Job, number: int, length_ns: float, usual_ns: float, cause: str | None) -> None:
     """A step does not say which phase it had. It is the one that has grown most since the last such step."""
-    series, phases_ns = job.life.series, job.life.phases_ns
+    series, phases_ns, pauses_ns = job.life.series, job.life.phases_ns, add_step(job, number).pauses_ns
+    if length_ns <= _TOUCHED * usual_ns:
+        return
     if cause is None:
         cause = max(phases_ns, key=lambda phase: phases_ns[phase] - series.phases_ns.get(phase, 0), default=_UNNAMED)
     series.phases_ns = dict(phases_ns)
-    pauses_ns = add_step(job, number).pauses_ns
-    pauses_ns[cause] = pauses_ns.get(cause, 0) + max(0, round(beyond_ns))
+    pauses_ns[cause] = pauses_ns.get(cause, 0) + round(length_ns - usual_ns)
 
 
 def add_step(job: Job, number: int) -> Stretch:

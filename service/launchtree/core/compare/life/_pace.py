@@ -71,7 +71,9 @@ def stalled_ns(job: Job, standstill_ns: int) -> int:
 
 
 def _still_ns(member: Member) -> int:
-    return min(member.idle_ns, (member.sent_at or 0) - (member.phase_at or 0)) if member.progress else 0
+    """A graph's replays move no progress, but they are events."""
+    busy_at = max(member.phase_at or 0, 0 if any(unfinished(member)) else member.worked_at)
+    return min(member.idle_ns, (member.sent_at or 0) - busy_at) if member.progress else 0
 
 
 def is_under_way(job: Job) -> bool:
