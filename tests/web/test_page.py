@@ -54,7 +54,7 @@ def names(page):
 def cluster():
     """Three jobs meet trouble on node-0. Its ranks take so long to count as silent that the running ones stay so."""
     with Service("--hang-seconds", 3000, "--phase-seconds", 3000, "--start-seconds", 3000) as service:
-        stuck = running("stuck", "hang:3:start=3", tail_seconds=3100, frame_seconds=50)
+        stuck = running("stuck", "hang:3:start=3", tail_seconds=3100, frame_seconds=7)
         restarted = whole(
             "restarted", "device:1:start=20", steps=40, restart=Restart(20), checkpoints=Checkpoints(12, 3)
         )

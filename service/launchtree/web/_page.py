@@ -11,7 +11,7 @@ from launchtree.core.views._recent import urgency
 from launchtree.web._headline import headline
 from launchtree.web._links import Saved, Served
 from launchtree.web._templates import render
-from launchtree.web._views import VIEWS, BadAddress, NotFound, Query, view_at
+from launchtree.web._views import VIEWS, BadAddress, NotFound, Query, jobs_among, view_at
 
 ROWS_PER_PAGE = 100
 SAVED_JOBS = 50
@@ -20,13 +20,13 @@ _SAVED_FINDINGS, _SAVED_IN_FULL = 5000, 200
 
 def served_page(cluster: Cluster, query: Query, *, not_ready: str | None, origin: str, shared: bool) -> bytes:
     name, shown, trouble = view_at(query), None, None
+    lines = lines_of(cluster) if name == "jobs" else []
     try:
-        shown = VIEWS[name].make(cluster, query)
+        shown = jobs_among(cluster, lines, query) if name == "jobs" else VIEWS[name].make(cluster, query)
     except (BadAddress, NotFound) as error:
         trouble = error
     values: dict[str, object] = {}
     if name == "jobs":
-        lines = shown if isinstance(shown, list) and not query.get("q") else lines_of(cluster)
         is_sure = not (not_ready or cluster.notes)
         values = {"all_jobs": len(lines), "headline": headline(cluster.opened, "open finding", lines, is_sure=is_sure)}
     if isinstance(shown, list):

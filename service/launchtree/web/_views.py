@@ -34,10 +34,14 @@ class NodeLife(Struct):
 
 
 def jobs_view(cluster: Cluster, query: Query) -> list[JobLine]:
+    return jobs_among(cluster, lines_of(cluster), query)
+
+
+def jobs_among(cluster: Cluster, lines: list[JobLine], query: Query) -> list[JobLine]:
     order = query.get("sort", "worst")
     if order.removeprefix("-") not in ORDERS:
         raise BadAddress(f"sort is one of {', '.join(ORDERS)}, with a minus to descend.")
-    return chosen(cluster, lines_of(cluster), query.get("q", ""), order)
+    return chosen(cluster, lines, query.get("q", ""), order)
 
 
 def job_view(cluster: Cluster, query: Query) -> JobLife:

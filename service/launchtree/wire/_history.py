@@ -134,10 +134,11 @@ class Resolved(Entry, kw_only=True, tag="finding"):
 
 
 Record = Attempt | Course | HeatGrid | Share | Resolved
+_TAGS = {kind: str(kind.__struct_config__.tag) for kind in (Attempt, Course, HeatGrid, Share, Resolved)}
 
 
 def key_for(kind: type[Record], job: str, name: str) -> Key:
-    return str(kind.__struct_config__.tag), job, name
+    return _TAGS[kind], job, name
 
 
 def key_of(record: Record) -> Key:

@@ -21,7 +21,7 @@ from tests.benchmarks.results import table
 from tests.benchmarks.workloads import Record, Workload
 from tests.components import wait_until
 
-_FAULTS = (["input:1"], ["signal:2:restart=5"], ["hang:3:start=4"], *[[]] * 7)
+_FAULTS = (["input:1"], ["signal:2:restart=5"], ["mismatch:3:start=4"], *[[]] * 7)
 _NODES = 500
 _TARGET_SECONDS = 0.3
 
@@ -42,7 +42,7 @@ def measure(run):
         service.wait_ready()
         began, copies = time.monotonic(), run.scaled(25)
         asyncio.run(_copy(run.kafka.brokers, f"{service.prefix}.history", records, copies))
-        service.settle(lambda _: service.get(f"/v1/jobs?job=job-1.{copies - 1}") != b"[]")
+        service.settle(lambda _: service.get(f"/v1/jobs?job=job-1.{copies - 1}") != "[]")
         seconds, held = time.monotonic() - began, len(json.loads(service.get("/v1/overview")))
         columns[f"{held:,} jobs in the history"] = _timed(run, service, f"job-0.{copies - 1}", f"job-1.{copies - 1}")
         megabytes = peak_megabytes(service.process.pid)
@@ -51,9 +51,7 @@ def measure(run):
         for name in columns[targets[0]]
     }
     table("A view over HTTP, median / longest in ms", ["View", *columns], [(name, *row) for name, row in cells.items()])
-    print(
-        f"\nWriting and reading {copies * jobs:,} jobs' history took {seconds:.0f} s, and the replica {megabytes:.0f} MB."
-    )
+    print(f"\nThe history of {copies * jobs:,} jobs was read in {seconds:.0f} s. The replica took {megabytes:.0f} MB.")
     for name in targets:
         longest = max(longest for _, longest in columns[name].values())
         run.target(f"the slowest view with {name}", f"{1e3 * longest:.0f} ms", "< 300 ms", longest < _TARGET_SECONDS)
@@ -70,7 +68,7 @@ def _many(jobs):
         replace(frame, job=f"job-{n}", source=f"{n}/{frame.source}", node=f"node-{(n + frame.rank // 2) % _NODES}")
         for n in range(jobs)
         for frame in kinds[n % len(kinds)]
-        if frame.ended is None or n % 2
+        if frame.ended is None or n % 20 < 10
     )
 
 
@@ -104,7 +102,7 @@ def _timed(run, service, job, other):
             seconds = []
             for _ in range(2 * run.rounds):
                 began = time.perf_counter()
-                assert b'id="empty"' not in service.get(path)
+                assert 'id="empty"' not in service.get(path)
                 seconds.append(time.perf_counter() - began)
             times[label] = median(seconds), max(seconds)
     return times

@@ -74,6 +74,8 @@ class Cluster:
     def latest(self, job: str) -> Attempt | None:
         """The attempt that stands for its job: the last that goes on, or else the last."""
         attempts = self.attempts.get(job, [])
+        if len(attempts) == 1:
+            return attempts[0]
         going = [each for each in attempts if each.ended_ns is None and not self.is_stale(each)]
         return (going or attempts)[-1] if attempts else None
 

@@ -74,19 +74,22 @@ def line_of(cluster: Cluster, job: str) -> JobLine:
         if attempt.ended_ns is not None and attempt.created_ns <= attempt.ended_ns <= attempt.clock_ns:  # no replay
             line.updated_ns = attempt.ended_ns
     is_recent = cluster.now_ns - (cluster.posted_ns(attempt) if attempt else line.updated_ns) < DAY_NS
-    holds = {each.severity for each in opened} | (_troubles(line, unhealed) if is_recent else set())
-    line.concern = next((concern for concern in _CONCERNS if concern in holds), WARNING if opened else None)
+    trouble = _trouble(line, unhealed) if is_recent else None
+    if not opened:
+        line.concern = trouble
+    elif opened[0].severity == INFO:
+        line.concern = trouble or INFO
+    else:
+        line.concern = CRITICAL if opened[0].severity == CRITICAL else WARNING
     return line
 
 
-def _troubles(line: JobLine, unhealed: list[Finding]) -> set[str]:
-    runs = line.state is not None and line.ended_ns is None
-    troubles = {
-        "unheard": line.stale or (line.reporting is not None and line.reporting < (line.world_size or 0)),
-        "ended_badly": line.state in (FAILED, LOST) or any(each.severity != INFO for each in unhealed),
-        "slower": runs and is_notable(line.step_change),
-    }
-    return {trouble for trouble, holds in troubles.items() if holds}
+def _trouble(line: JobLine, unhealed: list[Finding]) -> str | None:
+    if line.stale or (line.reporting is not None and line.reporting < (line.world_size or 0)):
+        return "unheard"
+    if line.state in (FAILED, LOST) or any(each.severity != INFO for each in unhealed):
+        return "ended_badly"
+    return "slower" if line.ended_ns is None and is_notable(line.step_change) else None
 
 
 def is_notable(change: float | None) -> bool:
@@ -122,14 +125,17 @@ ORDERS: dict[str, Callable[[JobLine], Any]] = {
 
 
 def lines_of(cluster: Cluster) -> list[JobLine]:
+    """The worst first."""
     return sorted((line_of(cluster, job) for job in cluster.jobs()), key=_worst_first)
 
 
 def chosen(cluster: Cluster, lines: list[JobLine], search: str, order: str) -> list[JobLine]:
-    """Those that have each word in their name, state, findings or nodes. An order with a minus descends."""
+    """Of lines with the worst first, those that have each word in their name, state, findings or nodes. A minus descends."""
     if words := search.casefold().split():
         texts = ((line, searched_text(cluster, line)) for line in lines)
         lines = [line for line, text in texts if all(word in text for word in words)]
+    if order == "worst":
+        return lines
     key = ORDERS[order.removeprefix("-")]
     known = sorted((line for line in lines if key(line) is not None), key=key, reverse=order.startswith("-"))
     return known + [line for line in lines if key(line) is None]
