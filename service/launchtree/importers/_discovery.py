@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from launchtree.importers._files import plain_name, read_head, shown, unreadable
-from launchtree.importers._formats import CANN_FOLDER, CHROME_TRACE, FORMATS, Format
+from launchtree.importers._formats import CANN_FOLDER, CHROME_TRACE, FORMATS, Format, shows_work
 from launchtree.importers._jsonl import holds_frames
 from launchtree.importers._trace import ForeignFileError, InputError
 from launchtree.importers.ascend.database._export import MAGIC
@@ -18,7 +19,7 @@ from launchtree.importers.ascend.raw._folder import PART, holds_records, rank_in
 
 NOT_TRACES = "not a trace"
 
-_TRACE_NAME = re.compile(r"(trace_view|msprof(_slice)?[_\d]*|.*[._]trace|rank[-_]?\d+)\.json")
+_TRACE_NAME = re.compile(r"(trace_view|msprof[_\d]*(slice[_\d]*)?|.*[._]trace|rank[-_]?\d+)\.json")
 _DATABASE_NAME = re.compile(r"(msprof|ascend_pytorch_profiler)[_\d]*\.db")
 _MSPROF_EXPORT = re.compile(r"msprof_\d{13,}\.db")
 _MSPROF_FOLDER = re.compile(r"PROF_\d+_")
@@ -42,6 +43,15 @@ class Candidate:
     capture: Path
     """The same for all the files that hold one recording of one rank."""
     rank: int | None = None
+    stated: bool = False
+    """Whether the profiler recorded that rank. Otherwise a name suggests it."""
+    parts: list[Path] = field(default_factory=list)
+    """The further files of an export that is in several."""
+
+    @cached_property
+    def works(self) -> bool | None:
+        """Whether it has kernels or collectives; None if it is too broken to tell. This may read all of it."""
+        return shows_work(self.path) if self.format is CHROME_TRACE and not self.parts else True
 
 
 @dataclass
@@ -72,7 +82,10 @@ def discover(root: Path, outcome: Outcome) -> list[Candidate]:
                 outcome.errors.append(error)
             else:
                 outcome.passed_over[NOT_TRACES if isinstance(error, ForeignFileError) else "unreadable"].append(path)
-    _rank_by_folder([candidate for candidate in found if candidate.format], absolute(root))
+    traces = [candidate for candidate in found if candidate.format]
+    _rank_by_folder(traces, absolute(root))
+    if len(traces) > 1 and any(trace.rank is None for trace in traces):
+        _rank_by_folder([trace for trace in traces if trace.stated or trace.works is not False], absolute(root))
     _rank_by_records(found)
     return found
 
@@ -94,7 +107,7 @@ def raw_folders(root: Path) -> list[Path]:
 def stated_raw_rank(folder: Path, root: Path) -> int | None:
     """While a job's folders are still appearing, only the names below the root are known to be one rank's."""
     rank = _examine_raw(folder).rank
-    named = (_rank_in(name) for name in reversed(folder.relative_to(root).parts))
+    named = (rank_in(name) for name in reversed(folder.relative_to(root).parts))
     return next((each for each in (rank, *named) if each is not None), None)
 
 
@@ -157,10 +170,9 @@ def _examine(path: Path, named: bool) -> Candidate:
     rank = format.stated_rank(path, head)
     if rank is None:
         rank = _recorded_rank(folder or unzipped.parent)
-    if rank is None:
-        rank = _rank_in(name)
+    stated = rank is not None
     recording = unzipped.with_suffix(".json") if _MSPROF_EXPORT.fullmatch(name) else unzipped
-    return Candidate(path, format, named, folder or recording, rank)
+    return Candidate(path, format, named, folder or recording, rank if stated else rank_in(name), stated)
 
 
 def _ascend_folder(path: Path) -> Path | None:
@@ -179,8 +191,14 @@ def _recorded_rank(folder: Path) -> int | None:
     for place in (folder, folder.parent) if _MSPROF_FOLDER.match(folder.name) else (folder,):
         if (rank := _profiler_info_rank(place)) is not None:
             return rank
+    with suppress(OSError):
+        return next((rank for rank in map(device_rank, sorted(folder.glob("device_*"))) if rank is not None), None)
+    return None
+
+
+def device_rank(folder: Path) -> int | None:
     with suppress(InputError, OSError):
-        for info in sorted(folder.glob("device_*/info.json*")):
+        for info in sorted(folder.glob("info.json*")):
             if info.is_file() and (found := _RANK_ID.search(read_head(info))):
                 return int(found[1])
     return None
@@ -195,13 +213,18 @@ def _profiler_info_rank(folder: Path) -> int | None:
     return ranks.pop() if len(ranks) == 1 else None
 
 
-def _rank_in(name: str) -> int | None:
+def rank_in(name: str) -> int | None:
     return next((int(found[1]) for pattern in _RANK_NAMES if (found := pattern.search(name))), None)
 
 
 def process_of(candidate: Candidate) -> str:
     """The same for a process's successive recordings, whose names differ only in a timestamp."""
     return re.sub(r"\d{13,}", "", str(candidate.capture))
+
+
+def timestamp_of(candidate: Candidate) -> int:
+    stamp = re.search(r"\d{13,}", candidate.capture.name)
+    return int(stamp[0]) if stamp else 0
 
 
 def _rank_by_folder(traces: list[Candidate], root: Path) -> None:
@@ -213,7 +236,7 @@ def _rank_by_folder(traces: list[Candidate], root: Path) -> None:
             if not folder.is_relative_to(root) and not folder.is_relative_to(trace.capture):
                 break
     for folder in sorted(inside, key=lambda folder: -len(folder.parts)):
-        rank = _rank_in(folder.name)
+        rank = rank_in(folder.name)
         if rank is not None and len({process_of(trace) for trace in inside[folder]}) == 1:
             for trace in inside[folder]:
                 if trace.rank is None:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from launchtree.importers._discovery import Candidate, Outcome, absolute, discover, process_of
+from launchtree.importers._discovery import Candidate, Outcome, absolute, discover, process_of, timestamp_of
 from launchtree.importers._files import plain_name, shown
 from launchtree.importers._formats import FORMATS
+from launchtree.importers._selection import one_series, select
 
 SAME_RECORDING = "another export of a recording that was read"
 SAME_RANK = "another recording of a rank that was read"
@@ -37,16 +38,26 @@ class Job:
 def plan_jobs(roots: Sequence[Path], outcome: Outcome) -> list[Job]:
     parts = []
     seen: set[Path] = set()
-    for root in roots:
-        found = discover(root, outcome)
+    for root, found in zip(roots, _find(roots, outcome), strict=True):
         fresh = [candidate for candidate in found if candidate.capture not in seen]
         outcome.passed_over[SAME_RECORDING] += [candidate.path for candidate in found if candidate.capture in seen]
         seen.update(candidate.capture for candidate in found)
         if fresh:
-            parts.append(Job([root], _each_rank_once(fresh)))
+            parts.append(Job([root], _each_rank_once(one_series(fresh, root, outcome))))
     jobs = _join(parts)
     _name(jobs)
     return jobs
+
+
+def _find(roots: Sequence[Path], outcome: Outcome) -> list[list[Candidate]]:
+    """Each root's candidates. Files that are named side by side are judged together, as their folder's would be."""
+    found = [discover(root, outcome) for root in roots]
+    neighbours: dict[int | Path, list[Candidate]] = defaultdict(list)
+    for index, candidates in enumerate(found):
+        for candidate in candidates:
+            neighbours[absolute(candidate.path).parent if candidate.named else index].append(candidate)
+    kept = {id(candidate) for each in neighbours.values() for candidate in select(each, outcome)}
+    return [[candidate for candidate in candidates if id(candidate) in kept] for candidates in found]
 
 
 def job_name(roots: Sequence[Path]) -> str:
@@ -77,16 +88,11 @@ def _recordings(choice: Choice) -> int:
     return len({candidate.capture for candidate in choice})
 
 
-def _timestamp(candidate: Candidate) -> int:
-    stamp = re.search(r"\d{13,}", candidate.capture.name)
-    return int(stamp[0]) if stamp else 0
-
-
 def _order(candidate: Candidate) -> tuple[object, ...]:
     """Recordings by time and then by name, with numbers as numbers; a recording's exports by how much they hold."""
     name = plain_name(candidate.path)
     return (
-        _timestamp(candidate),
+        timestamp_of(candidate),
         re.sub(r"\d+", lambda number: number[0].zfill(20), str(candidate.capture)),
         FORMATS.index(candidate.format) if candidate.format else 0,
         name != "trace_view.json",
@@ -100,7 +106,7 @@ def _distance(candidate: Candidate, anchor: Candidate) -> tuple[int, int, int]:
     shared = len(Path(os.path.commonpath([candidate.capture.parent, anchor.capture.parent])).parts)
     ours, theirs = (re.findall(r"\d+|\D+", each.capture.name) for each in (candidate, anchor))
     unlike = sum(word != other for word, other in zip(ours, theirs, strict=False))
-    return -shared, abs(_timestamp(candidate) - _timestamp(anchor)), unlike
+    return -shared, abs(timestamp_of(candidate) - timestamp_of(anchor)), unlike
 
 
 def _join(parts: list[Job]) -> list[Job]:

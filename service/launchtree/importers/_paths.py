@@ -11,6 +11,7 @@ from pathlib import Path
 
 from launchtree.importers._discovery import NOT_TRACES, Candidate, Outcome, absolute
 from launchtree.importers._files import shown
+from launchtree.importers._formats import read_parts
 from launchtree.importers._jobs import SAME_RANK, SAME_RECORDING, Choice, plan_jobs
 from launchtree.importers._jsonl import read_frames
 from launchtree.importers._trace import ForeignFileError, InputError, Trace
@@ -18,6 +19,7 @@ from launchtree.wire._frames import Frame
 from launchtree.wire._limits import MAX_TEXT, VERSION
 
 FRAME_EVENTS = 1000
+_NO_ROOM = "of no rank, in a job that has all its ranks"
 
 
 def read_paths(
@@ -59,6 +61,7 @@ class _JobReader:
     def __init__(self, job: str, attempt: str, ranks: set[int], note: Callable[[str], None], outcome: Outcome) -> None:
         self._job, self._attempt, self._note, self._outcome = job, _fitted(attempt), note, outcome
         self._taken = set(ranks)
+        self._world_size = 0
 
     def read(self, choice: Choice) -> Iterator[Frame]:
         """Read the best file. Another export can stand in for a broken one; another window would not fit the job."""
@@ -66,13 +69,19 @@ class _JobReader:
         for candidate in choice:
             if done or capture not in (None, candidate.capture):
                 reason = SAME_RECORDING if candidate.capture == capture else SAME_RANK
-                self._outcome.passed_over[reason].append(candidate.path)
+                self._outcome.passed_over[reason] += [candidate.path, *candidate.parts]
                 continue
             try:
                 if candidate.format:
-                    trace = candidate.format.read(candidate.path)
+                    if candidate.parts:
+                        trace = read_parts([candidate.path, *candidate.parts], self._outcome.errors.append)
+                    else:
+                        trace = candidate.format.read(candidate.path)
                     if not (trace.events or trace.dropped or candidate.named) and candidate.rank is None:
                         raise ForeignFileError("it holds nothing of ours, and is of no rank")
+                    if candidate.rank is None and trace.rank is None and self._is_full():
+                        self._outcome.passed_over[_NO_ROOM].append(candidate.path)
+                        continue
                     yield from self._cut(trace, candidate)
                 else:
                     done = True
@@ -86,6 +95,9 @@ class _JobReader:
             capture = candidate.capture
             self._outcome.used.append(candidate.path)
 
+    def _is_full(self) -> bool:
+        return self._world_size > 1 and all(rank in self._taken for rank in range(self._world_size))
+
     def _pass_on(self, path: Path) -> Iterator[Frame]:
         frames = events = 0
         for frame in read_frames(path):
@@ -96,7 +108,12 @@ class _JobReader:
 
     def _cut(self, trace: Trace, candidate: Candidate) -> Iterator[Frame]:
         rank, events = self._rank(trace, candidate), trace.events
-        self._note(f"read {shown(candidate.path)}: {trace.format}, rank {rank}, {_count(len(events), 'event')}")
+        self._world_size = max(self._world_size, trace.world_size or 0)
+        name = shown(candidate.path)
+        more = f" and {_count(len(candidate.parts), 'more file')}" if candidate.parts else ""
+        self._note(f"read {name}{more}: {trace.format}, rank {rank}, {_count(len(events), 'event')}")
+        for warning in trace.warnings:
+            self._note(f"{name}: {warning}")
         source = f"rank{rank}-{_digest(repr((self._job, self._attempt, len(events), events[:1], events[-1:])))}"
         for seq, start in enumerate(range(0, max(len(events), 1), FRAME_EVENTS)):
             yield Frame(
@@ -117,7 +134,7 @@ class _JobReader:
             )
 
     def _rank(self, trace: Trace, candidate: Candidate) -> int:
-        if trace.rank is not None and trace.rank not in self._taken:
+        if trace.rank is not None and trace.rank not in self._taken and not candidate.stated:
             rank = trace.rank
         elif candidate.rank is not None:
             rank = candidate.rank
@@ -137,7 +154,7 @@ def _conclude(roots: Sequence[Path], outcome: Outcome, note: Callable[[str], Non
     ]
     if summary and outcome.used:
         note(f"passed over {'; '.join(summary)}")
-    accounted = [*outcome.used, *outcome.passed_over[SAME_RECORDING]]
+    accounted = [*outcome.used, *outcome.passed_over[SAME_RECORDING], *outcome.passed_over[_NO_ROOM]]
     fruitful = {folder for path in map(absolute, accounted) for folder in (path, *path.parents)}
     errors = [str(error) for error in outcome.errors]
     errors += [

@@ -30,3 +30,5 @@ class Trace:
     likely_rank: int | None = None
     """What the records suggest, for when neither the file nor its path states a rank."""
     capabilities: tuple[str, ...] = ()
+    warnings: list[str] = field(default_factory=list)
+    """Lines for the user, each of which is shown after the file's name."""

@@ -69,6 +69,19 @@ def calls_of(ops: Iterable[Op], transfers: Iterable[Transfer]) -> list[HcclCall]
     return list(calls.values())
 
 
+def count_on(calls: Iterable[HcclCall]) -> None:
+    """Each iteration that is exported alone counts from 0 again. The calls are in the order that they ended."""
+    seen: dict[object, set[int]] = defaultdict(set)
+    before: Counter[object] = Counter()
+    for call in calls:
+        if call.ordinal is not None:
+            key = (call.group, "Aicpu" in call.name)
+            if call.ordinal in seen[key]:
+                before[key] += max(seen.pop(key)) + 1
+            seen[key].add(call.ordinal)
+            call.ordinal += before[key]
+
+
 def run_ending(runs: Sequence[tuple[Op, HcclCall]], end_ns: int) -> tuple[Op, HcclCall]:
     """Of runs sorted by their end, the one that a step belongs to: a master stream outlasts its slaves."""
     return runs[min(bisect_left(runs, end_ns - ROUNDING_NS, key=lambda run: run[0].end_ns), len(runs) - 1)]

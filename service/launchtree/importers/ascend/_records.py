@@ -70,4 +70,6 @@ class Timeline:
     ops: list[Op] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     pid: int | None = None
+    merged: bool = False
+    """Whether it was in several files."""
     dropped: Counter[str] = field(default_factory=Counter)

@@ -41,10 +41,14 @@ _arguments = msgspec.json.Decoder(dict[str, Any] | None)
 _FRAMEWORK_SPANS = ("ProfilerStep#", "enumerate(DataLoader)")
 
 
-def parse_timeline(data: bytes) -> Timeline:
+Names = dict[tuple[str, int | str | None, int | str | None], str]
+"""Of layers and rows. A later file of an export may rely on an earlier one's."""
+
+
+def parse_timeline(data: bytes, names: Names) -> Timeline:
     document = _document.decode(data if data.isascii() else data.decode(errors="replace"))
     events = document if isinstance(document, list) else document.trace_events
-    names = {
+    names |= {
         (event.name, event.pid, event.tid if event.name == "thread_name" else None): _text(_args(event).get("name"))
         for event in events
         if event.ph == "M" and event.name in ("process_name", "thread_name")
@@ -67,7 +71,6 @@ def parse_timeline(data: bytes) -> Timeline:
                 timeline.pid = _id(event.pid)
         except (ArithmeticError, ValueError, msgspec.ValidationError):
             timeline.dropped["bad_record"] += 1
-    _move_transfers_to_their_ops_row(timeline)
     return timeline
 
 
@@ -129,7 +132,7 @@ def _add_communication(timeline: Timeline, event: _Event, row_name: str) -> None
     timeline.ops.append(op)
 
 
-def _move_transfers_to_their_ops_row(timeline: Timeline) -> None:
+def move_transfers_to_their_ops_row(timeline: Timeline) -> None:
     """A group's planes are the rows that follow the row of its ops."""
     rows = defaultdict(list)
     for device, row in sorted({(op.device, op.row) for op in timeline.ops}):

@@ -13,10 +13,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from launchtree.importers._trace import Trace
-from launchtree.importers.ascend._hccl import ROUNDING_NS, HcclCall, calls_of, describe, run_ending
+from launchtree.importers.ascend._hccl import ROUNDING_NS, HcclCall, calls_of, count_on, describe, run_ending
 from launchtree.importers.ascend._operators import operators
 from launchtree.importers.ascend._records import Op, Slice, Span, Timeline
-from launchtree.importers.ascend.timeline._parsing import parse_timeline
+from launchtree.importers.ascend.timeline._merging import Merger
+from launchtree.importers.ascend.timeline._parsing import Names, move_transfers_to_their_ops_row, parse_timeline
 from launchtree.importers.kineto._records import Span as FrameworkSpan
 from launchtree.importers.kineto._steps import step_tags
 from launchtree.wire._events import Communication, Event, Execution, Launch, Operator, OpInfo, StepTag, Task
@@ -37,7 +38,26 @@ def is_ascend(data: bytes) -> bool:
 
 
 def read_ascend(data: bytes) -> Trace:
-    return translate(parse_timeline(data), "Ascend timeline")
+    return _trace_of(parse_timeline(data, {}))
+
+
+class Export:
+    """A timeline that comes in several files."""
+
+    def __init__(self) -> None:
+        self._names: Names = {}
+        self._merger = Merger()
+
+    def add(self, data: bytes) -> None:
+        self._merger.add(parse_timeline(data, self._names))
+
+    def trace(self) -> Trace:
+        return _trace_of(self._merger.whole)
+
+
+def _trace_of(timeline: Timeline) -> Trace:
+    move_transfers_to_their_ops_row(timeline)
+    return translate(timeline, "Ascend timeline")
 
 
 def translate(timeline: Timeline, format: str) -> Trace:
@@ -81,6 +101,8 @@ class _Translation:
 
     def events(self) -> Iterator[Event]:
         calls = calls_of(self._timeline.ops, self._timeline.transfers)
+        if self._timeline.merged:
+            count_on(calls)
         slices_of, others = _share_out(self._timeline.slices, calls)
         launches = [self._launches.pop(call.runs[0].connection, None) for call in calls]
         yield from self._kernels(others, _by_thread(launch for launch in launches if launch))
