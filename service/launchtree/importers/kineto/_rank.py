@@ -10,7 +10,7 @@ from launchtree.wire._limits import MAX_RANK
 
 _KEY = b'"Collective name"'
 _REACH = 2**13
-_ARGUMENT = re.compile(rb'"([A-Z][A-Za-z ]{3,24})"\s*+:\s*+(?:"([^"]*+)"|(\[[^\[\]]*+\]|[-\d]++))')
+_ARGUMENT = re.compile(rb'"([A-Z][A-Za-z ]{3,24})"\s*:\s*(?:"([^"]*)"|(\[[^\[\]]*\]|[-\d]+))')
 _ROOTLESS = re.compile(rb"all_?(reduce|gather|to_?all)|reduce_?scatter|barrier")
 _NUMBER = re.compile(rb"\d{1,7}")
 _MOST_MEMBERS = 2**17
