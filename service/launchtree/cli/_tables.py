@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timezone
 from statistics import median_low
 
 from rich.console import Console
@@ -15,6 +14,7 @@ from launchtree.core._limits import SECOND_NS
 from launchtree.core._words import duration, elapsed, rank_list, size, whereabouts
 from launchtree.core.measure._tallies import STEP_PARTS
 from launchtree.core.views._report import Report, StepRow
+from launchtree.web._dates import date
 from launchtree.wire._findings import Finding
 
 _STYLES = {"critical": "bold red", "info": "bold blue"}
@@ -27,7 +27,7 @@ _MOST_PROCESSES, _MOST_STACKS, _MOST_FRAMES = 4, 2, 8
 
 def print_report(report: Report) -> None:
     console = new_console()
-    print_findings(console, report.findings, "findings", report.notes)
+    print_findings(console, report.findings, "findings", _remarks(report))
     jobs, states = {row.job: row for row in report.jobs}.values(), defaultdict(list)
     for row in report.jobs:
         states[row.job].append(row.state)
@@ -49,11 +49,20 @@ def print_report(report: Report) -> None:
     print_table(console, "Dropped", ("reason", ">count"), ((reason, f"{n:,}") for reason, n in report.dropped.items()))
 
 
-def print_findings(console: Console, findings: list[Finding], what: str, notes: Iterable[str] = ()) -> None:
+def _remarks(report: Report) -> Iterator[str]:
+    yield report.compared.sentence()
+    jobs = {row.job: row.compared for row in report.jobs}
+    if len(jobs) > 1:
+        yield from (f"Note: {job}: {compared.sentence()}" for job, compared in jobs.items() if not compared.is_most)
+    yield from (f"Not compared in {row.job}: {row.why}" for row in report.not_compared)
+    yield from (f"Note: {note}" for note in report.notes)
+
+
+def print_findings(console: Console, findings: list[Finding], what: str, remarks: Iterable[str] = ()) -> None:
     console.print(what.capitalize() if findings else f"No {what}", style="bold")
     for finding in findings:
         title = f"{finding.kind} ({finding.cause})" if finding.cause else finding.kind
-        times = f"opened {_date(finding.opened_ns)}"
+        times = f"opened {date(finding.opened_ns)}"
         if finding.resolved_ns is not None:
             lasted_ns = finding.resolved_ns - finding.opened_ns
             times += ", " + (finding.resolution or "resolved").replace("_", " ")
@@ -63,8 +72,8 @@ def print_findings(console: Console, findings: list[Finding], what: str, notes: 
         console.print(Text(f"  {printable(finding.summary)}"), soft_wrap=True)
         for line in _where(finding):
             console.print(Text(f"  {printable(line)}"), style="dim", soft_wrap=True)
-    for note in notes:
-        console.print(Text(f"Note: {printable(note)}"), soft_wrap=True)
+    for remark in remarks:
+        console.print(Text(printable(remark)), soft_wrap=True)
     console.print()
 
 
@@ -106,7 +115,7 @@ def _print_job(console: Console, report: Report, job: str) -> None:
             (
                 row.op,
                 f"{row.count:,}",
-                size(row.bytes),
+                "-" if row.unsized == row.count else "over " * bool(row.unsized) + size(row.bytes),
                 *map(time_or_dash, (row.launch_ns, row.queue_delay_ns, row.device_ns)),
                 "-" if row.bus_bandwidth is None else f"{size(row.bus_bandwidth)}/s",
             )
@@ -164,15 +173,11 @@ def _print_operators(console: Console, report: Report, job: str) -> None:
             (
                 name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "...",
                 phase,
-                f"{total['count']:,}",
-                time_or_dash(total["host"]),
+                f"{total['count']:,}" if total["count"] else "-",
+                time_or_dash(total["host"] if total["count"] else None),
                 time_or_dash(total["device"] or None),
                 f"{total['hits'] / total['lookups']:.0%}" if total["lookups"] else "-",
             )
             for (name, phase), total in costliest[:_MOST_OPERATORS]
         ),
     )
-
-
-def _date(time_ns: int) -> str:
-    return f"{datetime.fromtimestamp(time_ns // 10**9, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"

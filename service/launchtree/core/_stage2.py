@@ -176,6 +176,7 @@ class Stage2:
         attempts.decide(job, self.watermarks, final=True)
         self._judge(job, [JobEnded()], context.tally)
         self.findings_of(job).end()
+        matching.discount(job, {r for each in self.findings_of(job).detectors for r in each.doubted()}, context)
         for group in job.groups.values():
             group.marks = {}
         job.ledger, job.ended = Ledger(closed=job.ledger.closed, caused_ns=job.ledger.caused_ns), True

@@ -58,6 +58,9 @@ MATCHES = _metric(
     (*_JOB, "ranks"),
     "Collectives matched across `all` their ranks, or only `some`.",
 )
+UNCOMPARED = _metric(
+    "uncompared_calls_total", "counter", (*_JOB, "reason"), "Calls that could not be compared across ranks."
+)
 TRANSFER_TIME = _metric(
     "collective_transfer_seconds",
     "histogram",

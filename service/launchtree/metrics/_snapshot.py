@@ -84,6 +84,8 @@ class Snapshot:
             self.set(catalogue.MATCHES, (job, ranks), count)
         for kind in kinds():
             self.set(catalogue.FINDINGS, (job, kind), tally.findings[kind])
+        for reason, count in tally.uncompared.items():
+            self.set(catalogue.UNCOMPARED, (job, reason), count)
         for kind, count in tally.events.items():
             self.set(catalogue.EVENTS, (job, kind), count)
         for reason, count in tally.dropped.items():

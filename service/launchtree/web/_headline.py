@@ -11,6 +11,7 @@ _TROUBLES = {
     "unheard": "{} not heard from in full",
     "ended_badly": "{} ended in trouble in the last day",
     "slower": "{} slower than before",
+    "uncompared": "{} whose ranks could not be compared",
 }
 
 

@@ -4,6 +4,7 @@ from math import ceil
 
 from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._comparison import Comparison, compared, side_of
+from launchtree.core.views._coverage import Compared
 from launchtree.core.views._job_life import life_of
 from launchtree.core.views._listing import lines_of, searched_text
 from launchtree.core.views._nodes import nodes_of
@@ -27,8 +28,10 @@ def served_page(cluster: Cluster, query: Query, *, not_ready: str | None, origin
         trouble = error
     values: dict[str, object] = {}
     if name == "jobs":
-        is_sure = not (not_ready or cluster.notes)
+        with_comparison = sum(line.has_compared for line in lines)
+        is_sure = with_comparison > 0 and not (not_ready or cluster.notes)
         values = {"all_jobs": len(lines), "headline": headline(cluster.opened, "open finding", lines, is_sure=is_sure)}
+        values["compared_jobs"] = with_comparison
     if isinstance(shown, list):
         pages, asked = ceil(len(shown) / ROWS_PER_PAGE), query.get("page", "")[:9]
         page = max(1, min(int(asked) if asked.isdecimal() else 1, pages))
@@ -55,11 +58,13 @@ def saved_page(cluster: Cluster) -> bytes:
     findings = sorted((each for findings in cluster.findings.values() for each in findings), key=urgency)
     lives = [life for line in lines[:SAVED_JOBS] if (life := life_of(cluster, line.job))]
     present = {("job", life.line.job) for life in lives} | {("finding", f.id) for f in findings[:_SAVED_FINDINGS]}
+    amounts = [figures.compared for line in lines if (figures := cluster.figures(line.job))]
     hit = [row for row in nodes if row.findings]
     return render(
         "views/saved.html",
         cluster=cluster,
-        headline=headline(findings, "finding", lines, is_sure=bool(lines)),
+        headline=headline(findings, "finding", lines, is_sure=bool(amounts) and all(each.is_most for each in amounts)),
+        compared=sum(amounts, Compared()),
         lines=lines,
         searched_text=searched_text,
         findings=findings[:_SAVED_FINDINGS],

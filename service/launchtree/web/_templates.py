@@ -2,7 +2,6 @@
 
 import re
 from base64 import b64encode
-from datetime import datetime, timezone
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -16,6 +15,7 @@ from launchtree.core.detect._kinds import detector_of
 from launchtree.core.views._comparison import sentence_of
 from launchtree.core.views._listing import is_notable
 from launchtree.core.views._nodes import SUSPECT_JOBS
+from launchtree.web._dates import date
 from launchtree.web._headline import counted, tone_of
 from launchtree.web._heat_map import STEPS, heat_map
 from launchtree.web._links import anchor
@@ -84,7 +84,7 @@ def _environment() -> Environment:
         number="{:,}".format,
         place="{:.2%}".format,
         percent=lambda share: f"{100 * share:.0f} %",
-        date=_date,
+        date=date,
         words=lambda name: name.replace("_", " "),
         paint=lambda part: f"part-{part if part in _PAINTED else 'phase'}",
         in_order=_in_order,
@@ -96,10 +96,6 @@ def _environment() -> Environment:
 def _shown(value: object) -> object:
     """What is markup already has been through here, or is the value of a form, which has to stay as it is."""
     return _STEERING.sub(lambda found: ascii(found[0])[1:-1], value) if type(value) is str else value
-
-
-def _date(time_ns: int) -> str:
-    return f"{datetime.fromtimestamp(time_ns // 10**9, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _in_order(time_ns: dict[str, int]) -> list[tuple[str, int]]:

@@ -58,6 +58,7 @@ class Attempt(Entry, kw_only=True, tag="attempt"):
     good_step_ns: int | None
     """What a step took in the better quarter of its life."""
     nodes: list[str]
+    has_compared: bool = True
 
 
 class Course(Entry, kw_only=True, tag="course"):
@@ -127,6 +128,9 @@ class Share(Entry, kw_only=True, tag="share"):
     steps: list[StepSums]
     bandwidths: list[BandwidthSums]
     operators: list[OperatorSums]
+    compared_calls: int = 0
+    compared_steps: int = 0
+    uncompared: dict[str, int] = {}
 
 
 class Resolved(Entry, kw_only=True, tag="finding"):

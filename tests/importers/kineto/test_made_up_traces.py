@@ -7,67 +7,21 @@ import pytest
 
 from launchtree.importers.kineto._reader import read_kineto
 from launchtree.wire._events import Communication, Execution, Launch, Membership, Operator, OpInfo, StepTag, Task
-from tests.running import trees_of
-
-NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
-WORLD = {"pg_name": "0", "pg_desc": "default_pg", "backend_config": "cuda:nccl", "pg_size": 4, "ranks": [0, 1, 2, 3]}
-PAIR = {"pg_name": "1", "pg_desc": "undefined", "backend_config": "cuda:nccl", "pg_size": 2, "ranks": [1, 3]}
-
-
-def span(name, ts, dur, args=None, cat="cpu_op", pid=9, tid=9):
-    return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args or {}}
-
-
-def runtime(ts, name="cudaLaunchKernel", cat="cuda_runtime", **where):
-    """Its correlation is its time."""
-    return span(name, ts, 2, {"correlation": ts}, cat, **where)
-
-
-def kernel(ts, correlation, name=NCCL, args=None, cat="kernel", dur=50, stream=7):
-    return span(
-        name, ts, dur, {"device": 0, "stream": stream, "correlation": correlation} | (args or {}), cat, 0, stream
-    )
-
-
-def params(name="allreduce", more=None):
-    sizes = {"In msg nelems": 10, "Out msg nelems": 10, "dtype": "Float"}
-    return {"Collective name": name, "Process Group Name": "0", "Group size": 4} | sizes | (more or {})
-
-
-def call(ts, args, title="nccl:all_reduce"):
-    return [span("c10d::op_", ts, 20), span("record_param_comms", ts + 1, 18, args), span(title, ts + 2, 16)]
-
-
-def collective(ts, name="allreduce", more=None):
-    return [*call(ts, params(name, more)), runtime(ts + 5), kernel(ts + 30, ts + 5)]
-
-
-def shaped(*dims, dtype="float"):
-    return {"Input Dims": list(dims), "Input type": [dtype] * len(dims)}
-
-
-def old_collective(ts, stream=7):
-    title = span("nccl:all_reduce", ts, 20, shaped([10]), "user_annotation")
-    return [title, runtime(ts + 5), kernel(ts + 30, ts + 5, stream=stream)]
-
-
-def document(events, groups=(WORLD,), **header):
-    info = {"rank": 1, "world_size": 4} | ({"pg_count": len(groups), "pg_config": groups} if groups else {})
-    return json.dumps({"schemaVersion": 1, "distributedInfo": info, "traceEvents": events} | header).encode()
-
-
-def events_of(kind, data):
-    return [event for event in read_kineto(data).events if isinstance(event, kind)]
-
-
-@pytest.fixture
-def trees(tmp_path):
-    def build(data):
-        path = tmp_path / "a.pt.trace.json"
-        path.write_bytes(document(data) if isinstance(data, list) else data)
-        return trees_of(path)
-
-    return build
+from tests.importers.kineto.traces import (
+    NCCL,
+    PAIR,
+    WORLD,
+    call,
+    collective,
+    document,
+    events_of,
+    kernel,
+    old_collective,
+    params,
+    runtime,
+    shaped,
+    span,
+)
 
 
 def test_a_collective_is_reported_children_first():
@@ -282,7 +236,7 @@ def test_a_batch_of_transfers_takes_no_number_from_the_collectives(trees):
 @pytest.mark.parametrize("launches", [[runtime(105)], []])
 def test_a_kernel_outside_every_annotation_is_a_tree_of_unknowns(trees, launches):
     compute = [runtime(104), kernel(106, 104, "gemm")]
-    (tree,) = trees([*launches, *compute, kernel(130, 105)])
+    (tree,) = trees(document([*launches, *compute, kernel(130, 105)], (WORLD, PAIR)))
     assert (tree.op, tree.group, tree.seq, tree.bytes, tree.begin_ns, tree.end_ns) == (None,) * 6
     assert (tree.device_begin_ns, tree.device_end_ns, len(tree.communications[0].tasks)) == (130_000, 180_000, 1)
 
@@ -428,3 +382,13 @@ def test_broken_json_is_a_decode_error(data):
 def test_other_json_is_not_a_trace(value):
     with pytest.raises(ValueError, match="not a PyTorch trace"):
         read_kineto(json.dumps(value).encode())
+
+
+@pytest.mark.parametrize(
+    ("stated", "peer"),
+    [({"Dst Rank": 3, "Rank": 1}, 3), ({"Src Rank": 1, "Rank": 0}, 1), ({"Rank": 1}, 3), ({"Dst Rank": 0}, None)],
+)
+def test_a_peer_is_global_as_dst_or_src_rank_and_counts_within_the_group_as_rank(trees, stated, peer):
+    more = {"Process Group Name": "1", "Group size": 2} | stated
+    (tree,) = trees(document(collective(100, "recv" if "Src Rank" in stated else "send", more), (WORLD, PAIR)))
+    assert tree.peer == peer

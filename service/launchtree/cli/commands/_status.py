@@ -31,11 +31,13 @@ def status(url: str) -> None:
         click.echo(printable(f"Not ready, so what follows may be old ({error.message.rpartition('/readyz: ')[2]})\n"))
     console = new_console()
     resolved = sorted((finding for finding in findings if finding.resolved_ns), key=lambda finding: -finding.updated_ns)
-    print_findings(console, [finding for finding in findings if finding.resolved_ns is None], "open findings")
+    lines = _asked(url, "/v1/overview", list[JobLine])
+    compared = [f"Ranks were compared in {sum(line.has_compared for line in lines):,} of {len(lines):,} jobs."]
+    opened = [finding for finding in findings if finding.resolved_ns is None]
+    print_findings(console, opened, "open findings", compared if lines else ())
     if resolved:
         print_findings(console, resolved[:_MOST_RESOLVED], "lately resolved")
 
-    lines = _asked(url, "/v1/overview", list[JobLine])
     print_jobs(console, lines)
     print_nodes(console, _asked(url, "/v1/nodes", list[NodeRow]))
 

@@ -207,6 +207,8 @@ class Life(Struct, gc=False):
     has_run: bool = False
     recorded_ns: tuple[int, int] | None = None
     """When it began and was last heard, on its first rank's clock."""
+    has_compared: bool = False
+    """Any two of its ranks have been compared."""
     series: Series = field(default_factory=Series)
 
 

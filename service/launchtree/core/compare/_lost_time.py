@@ -24,6 +24,10 @@ def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, fi
     comparable = len(spent) > 1 and step.late and span_ns > 0 and not NEED_EVERY_RANK.isdisjoint(step.ops)
     if comparable and not job.ledger.covers(spent) and not mixes_stages(job, group, step):
         lost = _lost_in(step, {rank: totals for rank, (_, totals) in spent.items()}, span_ns)
+        if lost and next(iter(step.latest.values())).guessed:
+            upper_ns = median_high(length_ns for length_ns, _ in spent.values())
+            for rank, each in lost.items():
+                each.skew_ns = max(spent[rank][0] - span_ns, upper_ns - spent[rank][0])
         rank = next(iter(spent))
         add_caused(job, group.caused_ns, lost, tally, span_ns, (rank, group.marks[rank][0]))
     return StepEnded(group, step, final, span_ns, spent.keys(), lost)

@@ -14,6 +14,7 @@ from launchtree.core.compare import _steps as steps
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Group, GroupKey, Job, Match, Number
 from launchtree.core.compare._observations import Agreed, GroupEnded, Observation, Observations
+from launchtree.core.measure._uncompared import ONE_RANK, SHIFTED
 from launchtree.wire._summaries import Call
 
 _NEWCOMER_NS = 3 * SECOND_NS
@@ -81,6 +82,12 @@ def close_all(job: Job, context: Context) -> Observations:
         yield from _close_group(job, group, context)
 
 
+def discount(job: Job, shifted: set[int], context: Context) -> None:
+    """These ranks' calls were matched, but with the wrong ones of their peers."""
+    for group in job.groups.values() if shifted else ():
+        context.figures.uncompared[SHIFTED] += sum(group.counts.values()) * len(shifted & group.reached.keys())
+
+
 def make_room(job: Job, context: Context) -> Observations:
     while job.open_calls > context.max_open_calls:
         group = max(
@@ -136,13 +143,21 @@ def _close_oldest(job: Job, group: Group, context: Context) -> Observations:
     size = job.size_of(group)
     if number in group.disputed:
         yield from disagreements.conclude(group, number, match)
+    calls, figures = match.calls, context.figures
     if match.disputed_ns is not None and disagreements.sides_of(match):
+        figures.compared_calls, job.life.has_compared = figures.compared_calls + match.finished, True
         return
     group.agreed += 1
     yield Agreed(group)
-    calls = match.calls
     if match.finished < len(calls):
         calls = {rank: call for rank, call in calls.items() if call.totals is not None}
+    if len(calls) == 1:
+        figures.uncompared[ONE_RANK] += 1
+    elif calls and disagreements.is_shifted(calls):
+        figures.uncompared[SHIFTED] += len(calls)
+        return
+    elif calls:
+        figures.compared_calls, job.life.has_compared = figures.compared_calls + len(calls), True
     if calls:
-        context.figures.matches[len(calls) >= size > 0] += 1
+        figures.matches[len(calls) >= size > 0] += 1
         yield from steps.add_match(job, group, number, calls, size, context)

@@ -8,6 +8,8 @@ from launchtree.core.compare._job import Group, GroupStep, Number
 from launchtree.core.compare._table import Arrival, Step
 from launchtree.wire._summaries import Call, Summary
 
+LEAST_LOSS_OVER_SKEW = 2
+
 
 class LostTime(Struct, gc=False):
     """What one rank cost its peers in a step, and where it spent more time than they did."""
@@ -23,6 +25,9 @@ class LostTime(Struct, gc=False):
     launches_seen: bool
     gc_ns: int = 0
     peer_gc_ns: int = 0
+    skew_ns: int = 0
+    """Where numbers may be guessed: by how much its step's length differs from its peers'. Ranks that finish their
+    collectives together take equally long, so a loss that is not well above this may be another step's."""
 
 
 class Reported(Struct, gc=False):

@@ -93,6 +93,10 @@ class Detector(ABC):
         """What a report should say about something that it saw and did not call a finding."""
         return []
 
+    def doubted(self) -> Collection[int]:
+        """Ranks that it does not judge, because their guessed numbers seem shifted against their peers'."""
+        return ()
+
     def save(self) -> bytes:
         """Its state for a checkpoint. That of format 1's kinds is in `storage/` instead."""
         return b""

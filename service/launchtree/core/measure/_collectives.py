@@ -3,6 +3,8 @@
 from launchtree.core.join._records import Finished
 from launchtree.core.join._trees import UNDESCRIBED
 from launchtree.core.measure._tallies import JobTally
+from launchtree.core.measure._uncompared import NO_TIMES, unmatchable
+from launchtree.wire._collectives import POINT_TO_POINT
 
 
 def count_collectives(runs: list[Finished], delays: list[int | None], tally: JobTally) -> None:
@@ -18,7 +20,10 @@ def count_collectives(runs: list[Finished], delays: list[int | None], tally: Job
             collective.launch.add(launch.end_ns - launch.begin_ns)
         if span is None:
             tally.drop("unfinished_tree")
+            tally.uncompared[NO_TIMES] += 1
             continue
+        if info.seq is None or info.group is None or info.peer is not None or info.op in POINT_TO_POINT:
+            tally.uncompared[unmatchable(info)] += 1
         collective.device.add(span.end_ns - span.begin_ns)
         if (delay_ns := delays[at]) is not None:
             collective.queue.add(delay_ns)

@@ -43,6 +43,10 @@ class JobTally(Counts):
         """A shortcut into `collectives`, by exact size."""
         self.matches = [0, 0]
         """Collectives matched across some of their ranks, and across all."""
+        self.compared_calls = 0
+        self.compared_steps = 0
+        self.uncompared: Counter[str] = Counter()
+        """Calls, by reason."""
         self.findings: Counter[str] = Counter()
         self.restarts = 0
         self.waited_ns: dict[int, int] = {}

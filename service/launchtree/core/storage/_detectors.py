@@ -66,6 +66,7 @@ def _save_lost(live: LostTime | Episode, span_ns: int, calls: int, late_steps: i
         int(live.launches_seen),
         live.gc_ns,
         live.peer_gc_ns,
+        live.skew_ns if isinstance(live, LostTime) else 0,
     )
 
 
@@ -81,6 +82,7 @@ def _load_lost(saved: stored.LostTime) -> LostTime:
         launches_seen=bool(saved.launches_seen),
         gc_ns=saved.gc_ns,
         peer_gc_ns=saved.peer_gc_ns,
+        skew_ns=saved.skew_ns,
     )
 
 

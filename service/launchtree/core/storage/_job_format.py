@@ -110,6 +110,7 @@ class LostTime(Struct, array_like=True, gc=False):
     launches_seen: int = 0
     gc_ns: int = 0
     peer_gc_ns: int = 0
+    skew_ns: int = 0
 
 
 class PastStep(Struct, array_like=True, gc=False):
@@ -194,6 +195,7 @@ class Life(Struct, gc=False, kw_only=True):
     has_run: bool = False
     recorded_ns: tuple[int, int] | None = None
     series: Series | None = None
+    has_compared: bool = True
 
 
 class Job(Struct, gc=False, kw_only=True):

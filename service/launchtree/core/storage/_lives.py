@@ -31,6 +31,7 @@ def save_life(live: Life) -> stored.Life:
         has_run=live.has_run,
         recorded_ns=live.recorded_ns,
         series=save_series(live.series),
+        has_compared=live.has_compared,
     )
 
 
@@ -51,4 +52,5 @@ def load_life(saved: stored.Life) -> Life:
         has_run=saved.has_run,
         recorded_ns=saved.recorded_ns,
         series=load_series(saved.series) if saved.series else Series(),
+        has_compared=saved.has_compared,
     )

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from launchtree.core._limits import DAY_NS
+from launchtree.core.compare.life._attempts import STARTING
 from launchtree.core.compare.life._outcome import FAILED
 from launchtree.core.views._cluster import Cluster
 from launchtree.wire._endings import LOST
@@ -14,7 +15,7 @@ from launchtree.wire._history import Attempt
 
 _MOST_FINDINGS = 3
 _NOTABLE_CHANGE = 0.1
-_CONCERNS = (CRITICAL, WARNING, "unheard", "ended_badly", "slower", INFO)
+_CONCERNS = (CRITICAL, WARNING, "unheard", "ended_badly", "slower", "uncompared", INFO)
 """The worst first."""
 
 
@@ -46,6 +47,7 @@ class JobLine(Struct, gc=False, kw_only=True):
     started_ns: int | None = None
     ended_ns: int | None = None
     updated_ns: int
+    has_compared: bool = False
     open_findings: int
     findings: list[Brief]
     """The most urgent that are open, and then those that lasted until the attempt ended."""
@@ -69,12 +71,15 @@ def line_of(cluster: Cluster, job: str) -> JobLine:
             attempt.world_size,
             attempt.reporting,
         )
+        line.has_compared = attempt.has_compared
         line.steps, line.step_ns, line.step_change = attempt.steps, attempt.step_ns, _change(attempt)
         line.goodput, line.started_ns, line.ended_ns = attempt.goodput, attempt.started_ns, attempt.ended_ns
         if attempt.ended_ns is not None and attempt.created_ns <= attempt.ended_ns <= attempt.clock_ns:  # no replay
             line.updated_ns = attempt.ended_ns
     is_recent = cluster.now_ns - (cluster.posted_ns(attempt) if attempt else line.updated_ns) < DAY_NS
     trouble = _trouble(line, unhealed) if is_recent else None
+    if is_recent and attempt and not attempt.has_compared and attempt.world_size > 1 and attempt.state != STARTING:
+        trouble = trouble or "uncompared"
     if not opened:
         line.concern = trouble
     elif opened[0].severity == INFO:
@@ -130,7 +135,7 @@ def lines_of(cluster: Cluster) -> list[JobLine]:
 
 
 def chosen(cluster: Cluster, lines: list[JobLine], search: str, order: str) -> list[JobLine]:
-    """Of lines with the worst first, those that have each word in their name, state, findings or nodes. A minus descends."""
+    """Those that have each word in their name, state, findings or nodes. `lines` have the worst first."""
     if words := search.casefold().split():
         texts = ((line, searched_text(cluster, line)) for line in lines)
         lines = [line for line, text in texts if all(word in text for word in words)]

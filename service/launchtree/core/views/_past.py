@@ -16,6 +16,8 @@ def report_of(cluster: Cluster) -> Report:
         figures = cluster.figures(job) or figures_of([])
         courses = (course for attempt in attempts if (course := cluster.detail(Course, attempt)))
         ranks = sorted({rank for course in courses for first, last in course.ranks for rank in range(first, last + 1)})
+        report.compared += figures.compared
+        report.not_compared += figures.not_compared
         report.jobs += [
             JobRow(
                 **asdict(row_from(attempt)),
@@ -24,6 +26,7 @@ def report_of(cluster: Cluster) -> Report:
                 lost_frames=figures.lost_frames,
                 events=figures.events,
                 trees=figures.trees,
+                compared=figures.compared,
             )
             for attempt in attempts
         ]

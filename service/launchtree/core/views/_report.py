@@ -2,14 +2,15 @@
 
 from collections import Counter
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from launchtree.core._stage2 import Stage2
 from launchtree.core.compare._job import Job
-from launchtree.core.measure._histograms import CollectiveTally
+from launchtree.core.measure._histograms import CollectiveTally, size_class
 from launchtree.core.measure._steps import Step
 from launchtree.core.measure._tallies import INTERNAL_ERROR, Tallies
+from launchtree.core.views._coverage import Compared, NotCompared, compared_of, not_compared_of
 from launchtree.core.views._jobs import AttemptRow, attempt_rows, row_of
 from launchtree.core.views._nodes import NodeRow
 from launchtree.core.views._notes import notes_on
@@ -24,6 +25,7 @@ class JobRow(AttemptRow, kw_only=True):
     lost_frames: int
     events: int
     trees: int
+    compared: Compared
 
 
 class CollectiveRow(Struct):
@@ -43,6 +45,8 @@ class CollectiveRow(Struct):
     transfer_ns: int | None
     algorithm_bandwidth: int | None
     bus_bandwidth: int | None
+    unsized: int
+    """The trees whose size is unknown, and so not in `bytes`."""
 
 
 class RankRow(Struct):
@@ -59,7 +63,7 @@ class StepRow(Step, kw_only=True):
 
 
 class OperatorRow(Struct):
-    """`rank` is null where only a job's sums were kept."""
+    """`rank` is null where only a job's sums were kept. A graph's kernels have no calls of their own, so no count."""
 
     job: str
     rank: int | None
@@ -83,6 +87,8 @@ class Report(Struct):
     operators: list[OperatorRow] = []
     dropped: dict[str, int] = {}
     nodes: list[NodeRow] = []
+    compared: Compared = field(default_factory=Compared)
+    not_compared: list[NotCompared] = []
 
 
 def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Report:
@@ -99,6 +105,9 @@ def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Re
     unlisted = {job.name: job for job in stage.jobs.values()}
     for name, tally in tallies.jobs.items():
         ranks = sorted(nodes.get(name, ()))
+        compared = compared_of(tally.trees, tally.compared_calls, tally.compared_steps, tally.uncompared)
+        report.compared += compared
+        report.not_compared += not_compared_of(name, tally.uncompared)
         report.jobs += [
             JobRow(
                 **asdict(row),
@@ -107,12 +116,13 @@ def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Re
                 lost_frames=tally.lost_frames,
                 events=tally.events.total(),
                 trees=tally.trees,
+                compared=compared,
             )
             for row in attempts.get(name) or [row_of(unlisted.get(name) or Job(name, "", 0))]
         ]
         for op in sorted({op for op, _ in tally.collectives}):
             report.collectives.append(
-                _row(name, op, [sized for key, sized in tally.collectives.items() if key[0] == op])
+                _row(name, op, {key[1]: sized for key, sized in tally.collectives.items() if key[0] == op})
             )
         report.ranks += [
             RankRow(name, r, nodes[name][r], tally.waited_ns.get(r, 0), tally.caused_ns.get(r, 0)) for r in ranks
@@ -132,7 +142,9 @@ def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Re
     return report
 
 
-def _row(job: str, op: str, sized: list[CollectiveTally]) -> CollectiveRow:
+def _row(job: str, op: str, by_class: dict[str, CollectiveTally]) -> CollectiveRow:
+    sized, unknown = by_class.values(), by_class.get(size_class(None))
+
     def total(name: str, *, mean: bool = False) -> int | None:
         histograms = [getattr(tally, name) for tally in sized]
         count = sum(sum(histogram.counts) for histogram in histograms)
@@ -150,4 +162,5 @@ def _row(job: str, op: str, sized: list[CollectiveTally]) -> CollectiveRow:
         total("transfer"),
         total("algorithm_bandwidth", mean=True),
         total("bus_bandwidth", mean=True),
+        unknown.count if unknown else 0,
     )

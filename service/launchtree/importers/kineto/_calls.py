@@ -2,22 +2,20 @@
 
 A call is a nest of spans on one thread, at most `c10d::allreduce_` > `record_param_comms` > `nccl:all_reduce`. A kernel
 belongs to the call that holds its launch. A gloo span runs on a worker thread, and belongs to the oldest call that
-still waits for work of its operation and size.
+still waits for work of its operation and size. A library that bypasses the process groups has its own operators as
+the nest, such as `vllm::all_reduce` > `_C_custom_ar::all_reduce`, or none.
 """
 
-import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from launchtree.importers._numbers import natural
+from launchtree.importers.kineto._kernels import known_kernel, may_communicate
 from launchtree.importers.kineto._records import Kernel, Records, Span
 from launchtree.importers.kineto._sizes import argument_elements, input_elements
 from launchtree.wire._collectives import op_name
 
-_LIBRARY_KERNEL = re.compile(r"(?:\(anonymous namespace\)|[^(<])*?(?<![a-z_])(?:nccl|rccl|msccl)", re.IGNORECASE)
-_COLLECTIVE_WORD = re.compile(r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all", re.IGNORECASE)
 _NO_COLLECTIVES = ("wait", "init")
 _GLOO_INPUT = {"all_reduce": 0, "broadcast": 0, "reduce": 0, "send": 0, "recv": 0, "all_gather": 1, "reduce_scatter": 1}
 """Which of a c10d operator's arguments the gloo span shows as its input."""
@@ -35,6 +33,8 @@ class TracedCall:
     gloo: Span | None = None
     launched: bool = True
     """Whether the trace shows the call's place in the order of launches."""
+    direct: bool = False
+    """Its spans are another library's operators."""
 
 
 @dataclass
@@ -44,11 +44,6 @@ class Work:
     replayed: list[Kernel] = field(default_factory=list)
     """Communication kernels of graph replays."""
     compute: list[Kernel] = field(default_factory=list)
-
-
-@lru_cache(maxsize=4096)
-def _is_communication(kernel_name: str) -> bool:
-    return _LIBRARY_KERNEL.match(kernel_name) is not None
 
 
 def _nest(spans: list[Span]) -> dict[int, list[TracedCall]]:
@@ -79,29 +74,47 @@ def library_span(call: TracedCall, time_ns: int) -> Span | None:
     return next((s for s in reversed(call.spans) if s.in_library and s.begin_ns <= time_ns <= s.end_ns), None)
 
 
+def _nest_direct(operators: list[Span], threads: dict[int, list[TracedCall]]) -> dict[int, list[TracedCall]]:
+    """Without those that only wrap a call of PyTorch's."""
+    nests: dict[int, list[TracedCall]] = defaultdict(list)
+    for span in operators:
+        calls, inner = nests[span.thread], threads.get(span.thread, [])
+        after = bisect_left(inner, span.begin_ns, key=lambda call: call.begin_ns)
+        if _call_around(inner, span.begin_ns) or (after < len(inner) and inner[after].begin_ns < span.end_ns):
+            continue
+        if calls and span.begin_ns < calls[-1].end_ns:
+            calls[-1].spans.append(span)
+        else:
+            calls.append(TracedCall(span.begin_ns, span.end_ns, [span], direct=True))
+    return nests
+
+
 def _tie_kernels(records: Records, threads: dict[int, list[TracedCall]], work: Work) -> None:
+    direct = _nest_direct(records.communicating, threads)
+    directs = [call for calls in direct.values() for call in calls]
     by_external = {
-        natural(span.arg("External id") or span.arg("external id")): call for call in work.calls for span in call.spans
+        natural(span.arg("External id") or span.arg("external id")): call
+        for call in (*work.calls, *directs)
+        for span in call.spans
     }
+    others: dict[TracedCall, list[Kernel]] = defaultdict(list)
     for kernel in records.kernels:
         launch = None if kernel.correlation is None else records.runtime.get(kernel.correlation)
         call = launch and _call_around(threads.get(launch.thread, []), launch.begin_ns)
-        if not _is_communication(kernel.name):
-            # A plug-in's kernel need not carry the library's name.
-            if launch and call and library_span(call, launch.begin_ns) and _COLLECTIVE_WORD.search(kernel.name):
-                call.kernels.append(kernel)
+        if launch and not call and direct:
+            call = _call_around(direct.get(launch.thread, []), launch.begin_ns)
+        if not call and kernel.external and (call := by_external.get(kernel.external)):
+            # The launch is missing, or the runtime and PyTorch know its thread by different ids.
+            call = call if not launch or call.begin_ns <= launch.begin_ns <= call.end_ns else None
+        known = known_kernel(kernel.name)
+        if known is None and not (kernel.args and not call and _states_collective(kernel)):
+            if call and may_communicate(kernel.name) and _is_described(call, kernel):
+                others[call].append(kernel)
             else:
                 work.compute.append(kernel)
-            continue
-        if launch and (kernel.graph or "GraphLaunch" in launch.name):
+        elif launch and (kernel.graph or "GraphLaunch" in launch.name):
             work.replayed.append(kernel)
-            continue
-        if not call and kernel.external:
-            # The launch is missing, or the runtime and PyTorch know its thread by different ids.
-            call = by_external.get(kernel.external)
-            if call and launch and not call.begin_ns <= launch.begin_ns <= call.end_ns:
-                call = None
-        if call:
+        elif call:
             call.kernels.append(kernel)
         elif launch:
             work.calls.append(TracedCall(launch.begin_ns, launch.begin_ns, kernels=[kernel]))
@@ -109,6 +122,19 @@ def _tie_kernels(records: Records, threads: dict[int, list[TracedCall]], work: W
             work.calls.append(TracedCall(kernel.times[0], kernel.times[0], kernels=[kernel], launched=False))
         else:
             records.dropped["kernel_without_times"] += 1
+    for call, kernels in others.items():
+        # Beside a known one, a kernel only prepares its data.
+        (work.compute if call.kernels else call.kernels).extend(kernels)
+    work.calls += [call for call in directs if call.kernels]
+
+
+def _states_collective(kernel: Kernel) -> bool:
+    return may_communicate(kernel.name) and (kernel.args or {}).get("Collective name") not in (None, *_NO_COLLECTIVES)
+
+
+def _is_described(call: TracedCall, kernel: Kernel) -> bool:
+    """Whether the call says that it is a collective, so that a kernel of any name can be its work."""
+    return call.direct or _states_collective(kernel) or any(span.arg("Collective name") for span in call.spans)
 
 
 def _tie_gloo(spans: list[Span], work: Work) -> None:

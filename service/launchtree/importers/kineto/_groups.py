@@ -13,6 +13,8 @@ from launchtree.wire._limits import MAX_RANK
 
 _DEFAULT = "0"
 """PyTorch's name for the default group."""
+UNNAMED = "unnamed"
+"""Holds the collectives that name no group, where they can only be among all ranks."""
 _MAX_RUNS = 4096
 
 
@@ -115,6 +117,17 @@ class Groups:
         if len(groups) > 1:
             groups = [group for group in groups if backend in (group.backends or backend)]
         return groups[0] if len(groups) == 1 else None
+
+    def unnamed(self, looks_like_one: bool) -> Group | None:
+        """If each of this rank's groups is all ranks or itself alone, it does not matter which one a collective is of.
+
+        Groups that it is not in do not matter either: their members leave these collectives out, and shift no number.
+        """
+        if UNNAMED not in self._groups and self.world_size and (self._configured or looks_like_one):
+            groups = [group for group in self._groups.values() if "nccl" in (group.backends or "nccl")]
+            if all(group.size in (1, self.world_size) for group in groups):
+                self._groups[UNNAMED] = Group(UNNAMED, self.world_size, range(self.world_size))
+        return self._groups.get(UNNAMED)
 
     def alias(self, name: str, group: Group) -> None:
         """Declares a further group with the same members."""

@@ -9,11 +9,13 @@ from typing import Any
 
 from launchtree.importers._numbers import natural
 from launchtree.importers.kineto._calls import TracedCall
-from launchtree.importers.kineto._groups import Group, Groups, group_size
+from launchtree.importers.kineto._groups import UNNAMED, Group, Groups, group_size
+from launchtree.importers.kineto._kernels import known_kernel, needs_every_rank, operator_op
 from launchtree.importers.kineto._records import text
-from launchtree.importers.kineto._sizes import size_from_arguments, size_from_shapes
-from launchtree.wire._collectives import is_v_variant, op_name
+from launchtree.importers.kineto._sizes import size_from_arguments, size_from_operators, size_from_shapes
+from launchtree.wire._collectives import NEED_EVERY_RANK, is_v_variant, op_name
 from launchtree.wire._events import OpInfo
+from launchtree.wire._limits import MAX_RANK
 
 _POINT_TO_POINT = ("send", "recv")
 _COLLECTIVES = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "gather", "scatter"}
@@ -29,7 +31,10 @@ def _arguments(call: TracedCall) -> dict[str, Any]:
 
 
 def _spelling(call: TracedCall, args: dict[str, Any]) -> str | None:
+    if call.direct and not args:
+        return operator_op(call.spans[-1].name)
     names = [text(args.get("Collective name")), *(span.name for span in call.spans), call.gloo and call.gloo.name]
+    names += [known.op for kernel in call.kernels if (known := known_kernel(kernel.name))]
     return next((name for name in names if name and name != "record_param_comms"), None)
 
 
@@ -40,14 +45,18 @@ def _op(spelling: str | None) -> str | None:
     return None if op == "coalesced" else op
 
 
-def _peer_in_group(call: TracedCall, args: dict[str, Any]) -> int | None:
-    stated = [args.get("Dst Rank"), args.get("Src Rank"), args.get("Rank")]
+def _peer(call: TracedCall, args: dict[str, Any], group: Group) -> int | None:
+    """`Dst Rank` and `Src Rank` are global. All else counts within the group."""
+    peer = natural(args.get("Dst Rank", args.get("Src Rank")), MAX_RANK)
+    if peer is not None and (group.members is None or peer in group.members):
+        return peer
+    stated = [args.get("Rank")]
     for span in call.spans:
         if arrow := re.search(r"(?:->|<-)(\d+)$", span.name):
             stated.append(arrow[1])
         elif span.name in ("c10d::send", "c10d::recv_") and isinstance(inputs := span.arg("Concrete Inputs"), list):
             stated += inputs[2:3]
-    return next((peer for peer in map(natural, stated) if peer is not None), None)
+    return group.global_rank(next((rank for rank in map(natural, stated) if rank is not None), None))
 
 
 def _describe(call: TracedCall, args: dict[str, Any], group: Group | None) -> OpInfo:
@@ -56,7 +65,9 @@ def _describe(call: TracedCall, args: dict[str, Any], group: Group | None) -> Op
     info.group_size = (group.size if group else None) or group_size(args.get("Group size"))
     libraries = [span for span in call.spans if span.in_library]
     info.bytes, info.dtype = size_from_arguments(args)
-    if info.bytes is None and info.dtype is None and len(libraries) <= 1:
+    if call.direct and not args:
+        info.bytes, info.dtype = size_from_operators(info.op, info.group_size, call.spans)
+    elif info.bytes is None and info.dtype is None and len(libraries) <= 1:
         operator = call.spans[0] if call.spans and call.spans[0].name.startswith("c10d::") else None
         library = libraries[0] if libraries else call.gloo
         info.bytes, info.dtype = size_from_shapes(info.op, info.group_size, operator, library)
@@ -80,6 +91,12 @@ def _describe_batch(info: OpInfo, members: list[OpInfo]) -> None:
             info.dtype, info.bytes = first.dtype, natural(sum(member.bytes or 0 for member in members))
 
 
+def _needs_every_rank(call: TracedCall, spelling: str | None) -> bool:
+    if spelling is not None:
+        return bool(call.kernels) and _op(spelling) in NEED_EVERY_RANK - {None}
+    return bool(call.kernels) and all(needs_every_rank(kernel.name) for kernel in call.kernels)
+
+
 class _Numbers:
     """PyTorch's `Seq` for a group's collectives where it has them, and a count from 0 for everything else."""
 
@@ -91,11 +108,11 @@ class _Numbers:
         series: object = group.id
         if info.op in _POINT_TO_POINT:
             # Their `Seq` counts a rank's transfers with all its peers, so the two ends disagree on it.
-            info.peer = group.global_rank(_peer_in_group(call, args))
+            info.peer = _peer(call, args, group)
             if info.peer is None:
                 return
             series = (group.id, info.op, info.peer)
-        elif info.op in (None, "batch_send_recv"):
+        elif info.op == "batch_send_recv" or (info.op is None and group.id != UNNAMED):
             return
         elif group.id in self._groups_with_seq:
             info.seq = natural(args.get("Seq"))
@@ -126,8 +143,11 @@ def describe_calls(calls: list[TracedCall], groups: Groups, dropped: Counter[str
         spelling = _spelling(call, args)
         if not (has_work or is_nccl or _op(spelling) in _KNOWN):
             continue  # such as the `record_param_comms` of a wait, in a version that does not name it
-        if group is None and spelling and "Group size" not in args:
-            group = only_nccl if is_nccl else only_gloo
+        if group is None and "Group size" not in args:
+            is_pytorchs = bool(call.gloo or args or (call.spans and not call.direct))
+            group = (only_nccl if is_nccl else only_gloo) if is_pytorchs and spelling else None
+            if group is None and call.launched and _needs_every_rank(call, spelling):
+                group = groups.unnamed(len(streams) == 1)
         info = _describe(call, args, group)
         if group:
             numbers.assign(info, call, args, group)

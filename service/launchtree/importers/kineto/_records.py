@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from launchtree.importers._numbers import natural
+from launchtree.importers.kineto._kernels import operator_op
 from launchtree.wire._events import Operator
 from launchtree.wire._limits import MAX_INTEGER, MAX_TEXT
 
@@ -106,6 +107,8 @@ class Records:
     """By correlation."""
     spans: list[Span] = field(default_factory=list)
     """In order of their beginning, parents before children."""
+    communicating: list[Span] = field(default_factory=list)
+    """Likewise, the operators of other libraries that are collectives."""
     operators: list[Operator] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
 
@@ -253,6 +256,8 @@ def read_records(data: bytes) -> Records:
             thread = threads[record.pid, record.tid]
             if is_operator:
                 records.operators.append(Operator(thread, *times, name, "execute"))
+                if operator_op(name):
+                    records.communicating.append(Span(name, thread, *times, _arguments(raw)))
             if is_wanted:
                 records.spans.append(Span(name, thread, *times, _arguments(raw)))
         elif isinstance(record.args, _Ids) and (correlation := natural(record.args.correlation)) is not None:
@@ -260,4 +265,5 @@ def read_records(data: bytes) -> Records:
     if not recognised:
         raise ValueError("not a PyTorch trace: it has no operator, runtime call or kernel")
     records.spans.sort(key=lambda span: (span.begin_ns, -span.end_ns, span.in_library, span.name[0] != "c"))
+    records.communicating.sort(key=lambda span: (span.begin_ns, -span.end_ns))
     return records

@@ -83,6 +83,18 @@ def size_from_arguments(args: dict[str, Any]) -> tuple[int | None, str | None]:
     return _sized(max((count for count in counts if count is not None), default=None), args.get("dtype"))
 
 
+def size_from_operators(op: str | None, group_size: int | None, nest: list[Span]) -> tuple[int | None, str | None]:
+    """Bytes and dtype, from the first tensor of another library's operator: its input, or an output of that size."""
+    for operator in nest:
+        tensors = zip(_listed(operator, "Input Dims"), _listed(operator, "Input type"), strict=False)
+        for shape, spelling in tensors:
+            if shape and _dtype(spelling)[1] and (elements := _elements(shape)) is not None:
+                # An all-to-all's buffers are larger than what it sends.
+                factor = {"all_gather": group_size, "all_to_all": None}.get(op or "", 1)
+                return _sized(elements * factor if factor else None, spelling)
+    return None, None
+
+
 def size_from_shapes(
     op: str | None, group_size: int | None, operator: Span | None, library: Span | None
 ) -> tuple[int | None, str | None]:

@@ -13,7 +13,9 @@ from zlib import crc32
 
 from launchtree.importers.kineto._calls import TracedCall, library_span
 from launchtree.importers.kineto._groups import Groups
+from launchtree.importers.kineto._kernels import known_kernel
 from launchtree.importers.kineto._records import UNLAUNCHED_THREAD, UNTIED_THREAD, Kernel, Records, Span
+from launchtree.wire._collectives import GRAPH_LAUNCHES
 from launchtree.wire._events import Communication, Event, Execution, Launch, Operator, OpInfo, StepTag, Task
 
 
@@ -30,6 +32,7 @@ class Timeline:
 
     def __init__(self, records: Records) -> None:
         self._runtime = records.runtime
+        self._kernels = records.kernels
         self._dropped = records.dropped
         self._filed: list[tuple[int, Event]] = []
         self._task_ids = count()
@@ -100,7 +103,10 @@ class Timeline:
         only = groups.only("nccl", looks_like_one=False)
         graphs: dict[int | str, _Graph] = {}
         alike: Counter[str] = Counter()
-        for launch, replay in sorted(replays.items(), key=lambda item: item[0].begin_ns):
+        # With a single graph, a launch without kernels can only be a replay of that.
+        is_single = len({(each[0].graph, *sorted(kernel.name for kernel in each)) for each in replays.values()}) == 1
+        empty_ns = self._empty_launches() if is_single else []
+        for count_before, (launch, replay) in enumerate(sorted(replays.items(), key=lambda item: item[0].begin_ns)):
             signature = "\n".join(sorted(kernel.name for kernel in replay))
             key = replay[0].graph or signature
             if key not in graphs:
@@ -108,7 +114,15 @@ class Timeline:
                 alike[signature] += 1
                 if only:
                     groups.alias(graphs[key].group, only)
+            if empty_ns:
+                graphs[key].runs = count_before + bisect_right(empty_ns, launch.begin_ns)
             self._replay(graphs[key], launch, replay, only.size if only else None)
+
+    def _empty_launches(self) -> list[int]:
+        """When graphs were launched of which the trace has no kernel. A profiler that starts can lose them."""
+        ran = {kernel.correlation for kernel in self._kernels}
+        launches = (span for correlation, span in self._runtime.items() if correlation not in ran)
+        return sorted(span.begin_ns for span in launches if span.name.startswith(GRAPH_LAUNCHES))
 
     def _replay(self, graph: _Graph, launch: Span, kernels: list[Kernel], group_size: int | None) -> None:
         graph.runs += 1
@@ -120,7 +134,9 @@ class Timeline:
             node = (kernel.name, seen[kernel.name])
             seen[kernel.name] += 1
             if node not in graph.tasks:
-                info = OpInfo(0, launch.begin_ns, None, graph.group, group_size, len(graph.tasks), guessed=True)
+                op = known.op if (known := known_kernel(kernel.name)) else None
+                info = OpInfo(0, launch.begin_ns, op, graph.group, group_size, len(graph.tasks), guessed=True)
+                info.uneven = op == "all_to_all"
                 graph.tasks[node] = self._invent_tree(kernel, info)
                 graph.tasks[node].aging = False
             self._run(kernel, graph.tasks[node], graph.runs)

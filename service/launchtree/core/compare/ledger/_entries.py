@@ -93,10 +93,12 @@ def _close_until(job: Job, last: int, context: Context, ends: Mapping[int, Momen
         done = int(rows[_STEP].max())
         arrivals = ledger.take_arrivals(done)
         if _account(job, rows, done, context) and (entered := _enter(job, rows, done)):
+            if np.count_nonzero(ledger.calls > 0) > 1:
+                context.figures.compared_steps, job.life.has_compared = context.figures.compared_steps + 1, True
             judged, steps = _taken_together(job)
             if judged is None and arrivals:
                 ledger.arrivals[done] = arrivals
-            lost = lost_by_rank(ledger, judged, steps, arrivals) if judged else {}
+            lost = lost_by_rank(ledger, judged, steps, arrivals, guessed=not job.live) if judged else {}
             if judged and lost:
                 add_caused(job, ledger.caused_ns, lost, context.figures, judged.length_ns, ends.get(number))
             yield StepAccounted(entered, arrivals, judged, steps, lost)

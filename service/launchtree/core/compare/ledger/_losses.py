@@ -36,6 +36,12 @@ def middle(values: Times, stages: Indices, *, high: bool = False) -> Times:
     return np.asarray(values[order[at]][stages])
 
 
+def skew_of(table: Times, stages: Indices) -> Times:
+    """By how much each rank's step differs in length from the middle of its stage."""
+    lengths = table[: EXPOSED + 1].sum(axis=0)
+    return np.asarray(np.maximum(lengths - middle(lengths, stages), middle(lengths, stages, high=True) - lengths))
+
+
 def even_length_ns(step: Step) -> float:
     """The step's length if no rank had more to do than the middle one."""
     own = np.sort(step.table[:EXPOSED, ~np.isnan(step.table[0])].sum(axis=0, dtype=np.float64))
@@ -52,7 +58,9 @@ def transfer_ns(step: Step) -> float:
     return float(np.nanmin(step.table[EXPOSED]))
 
 
-def lost_by_rank(ledger: Ledger, step: Step, steps: int, arrivals: dict[int, Arrival]) -> dict[int, LostTime]:
+def lost_by_rank(
+    ledger: Ledger, step: Step, steps: int, arrivals: dict[int, Arrival], *, guessed: bool
+) -> dict[int, LostTime]:
     """What each would cost if it were the only one that is slow. The step is the sum of so many `steps`."""
     table, stages = step.table, ledger.stages
     own = table[:EXPOSED].sum(axis=0)
@@ -69,9 +77,12 @@ def lost_by_rank(ledger: Ledger, step: Step, steps: int, arrivals: dict[int, Arr
     figures = [lost[late], np.ones(len(late)) * np.maximum(late_in, 1)]
     for row in (INPUT, COMPUTE, GC):
         figures += [table[row, late], middle(table[row], stages)[late]]
+    figures.append(skew_of(table, stages)[late] if guessed else np.zeros(len(late)))
     found = {}
     for rank, each in zip(ledger.ranks_at(late), np.array(figures).T.tolist(), strict=True):
-        lost_ns, late_steps, input_ns, peer_input_ns, compute_ns, peer_compute_ns, gc_ns, peer_gc_ns = map(int, each)
+        lost_ns, late_steps, input_ns, peer_input_ns, compute_ns, peer_compute_ns, gc_ns, peer_gc_ns = map(
+            int, each[:-1]
+        )
         queued = _share_queued(arrivals.get(rank), rank)
         found[rank] = LostTime(
             lost_ns=lost_ns,
@@ -84,6 +95,7 @@ def lost_by_rank(ledger: Ledger, step: Step, steps: int, arrivals: dict[int, Arr
             launches_seen=queued is not None or compute_ns > 0,
             gc_ns=gc_ns,
             peer_gc_ns=peer_gc_ns,
+            skew_ns=int(each[-1]),
         )
     return found
 

@@ -9,7 +9,7 @@ from math import sqrt
 import numpy as np
 
 from launchtree.core.compare._table import EXPOSED, GC, OWN_PARTS, WORK, Indices, Ledger, Times
-from launchtree.core.compare.ledger._losses import middle, transfer_of
+from launchtree.core.compare.ledger._losses import middle, skew_of, transfer_of
 
 _AS_HEAVY = 0.75
 """A stage with this much of the heaviest's excess is heavy too."""
@@ -96,3 +96,8 @@ class Unevenness:
         parts = self.parts - self.parts.mean(axis=0)
         excess = (parts[np.arange(len(who)), :, who] - parts.mean(axis=2)).sum(axis=0)
         return who, float(np.bincount(who, losses).max() / max(losses.sum(), 1)), OWN_PARTS[int(excess.argmax())]
+
+
+def usual_skews(ledger: Ledger) -> Times:
+    """For each rank, by how much its step's length differs from its peers' in the middle step of the window."""
+    return np.asarray(np.median(np.nan_to_num([skew_of(step.table, ledger.stages) for step in ledger.window]), axis=0))

@@ -9,9 +9,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from launchtree.core._words import duration, rank_list
-from launchtree.core.compare._observations import JobEnded, Observation, StepAccounted
+from launchtree.core.compare._observations import LEAST_LOSS_OVER_SKEW, JobEnded, Observation, StepAccounted
 from launchtree.core.compare._table import OWN_PARTS, Indices, Times
-from launchtree.core.compare.ledger._unevenness import Unevenness
+from launchtree.core.compare.ledger._unevenness import Unevenness, usual_skews
 from launchtree.core.detect._detector import Case, Detector, Verdict, Verdicts, without
 from launchtree.core.detect._evidence import caveats
 from launchtree.core.detect._thresholds import LOSS_SHARE
@@ -53,6 +53,7 @@ class Imbalance(Detector):
     spells: dict[str, Spell] = field(default_factory=dict)
     new: int = 0
     """Steps since it last looked."""
+    shifted: list[int] = field(default_factory=list)
 
     def judge(self, observation: Observation, held: Verdicts) -> Verdicts:
         ledger, is_step = self.job.ledger, isinstance(observation, StepAccounted)
@@ -73,6 +74,9 @@ class Imbalance(Detector):
         held = self._judge_moving(uneven, moving + stalls, stalls, least_ns / (1 + (MOVING in held)), held)
         self.new = 0
         return held
+
+    def doubted(self) -> list[int]:
+        return self.shifted
 
     def save(self) -> bytes:
         return msgspec.msgpack.encode((self.new, self.spells)) if self.new or self.spells else b""
@@ -117,6 +121,10 @@ class Imbalance(Detector):
         is_stalling = 2 * stalls.sum() > losses.sum()
         if not holds:  # Collections are measured, so they need not strike in most steps to be believed.
             holds = np.sort(np.minimum(uneven.moving(gc_only=True), losses))[:-2].mean() >= least_ns
+        if holds and not self.job.live:
+            skews = usual_skews(self.job.ledger)
+            self.shifted = self.job.ledger.ranks_at(np.flatnonzero(LEAST_LOSS_OVER_SKEW * skews > losses.mean()))
+            holds = not self.shifted
         if holds and is_stalling:
             cause = "work"
         elif holds:

@@ -89,7 +89,12 @@ class Chronicle:
                     yield key, standing, shown and figures, partial(self._write, stage, findings, shown, now_ns)
         for name, tally in self._tallies.jobs.items():
             if only in (None, name):
-                yield (name, None), True, (tally.frames, *tally.matches), partial(self._share, name, tally, now_ns)
+                yield (
+                    (name, None),
+                    True,
+                    (tally.frames, *tally.matches, tally.uncompared.total()),
+                    partial(self._share, name, tally, now_ns),
+                )
 
     def _write(self, stage: Stage2, findings: Findings, shown: bool, now_ns: int) -> None:
         job, history = findings.job, self._history
@@ -106,6 +111,7 @@ class Chronicle:
             step_ns=sum(recent_step_ns(job).values()) or None,
             good_step_ns=good_step_ns(job),
             nodes=sorted({member.node for member in job.members.values() if member.node})[:_MAX_NODES],
+            has_compared=job.life.has_compared,
         )
         history.post(attempt, now_ns)
         course = Course(

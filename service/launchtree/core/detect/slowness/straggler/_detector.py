@@ -1,5 +1,6 @@
 """Stragglers: the same ranks keep holding the others up, through their own fault, and that costs real time."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -9,7 +10,15 @@ from msgspec.structs import replace
 from launchtree.core._limits import MAX_FINDINGS
 from launchtree.core._words import rank_list
 from launchtree.core.compare._job import GroupKey
-from launchtree.core.compare._observations import GroupEnded, JobEnded, LostTime, Observation, StepAccounted, StepEnded
+from launchtree.core.compare._observations import (
+    LEAST_LOSS_OVER_SKEW,
+    GroupEnded,
+    JobEnded,
+    LostTime,
+    Observation,
+    StepAccounted,
+    StepEnded,
+)
 from launchtree.core.compare._table import Arrival
 from launchtree.core.detect._detector import Detector, Verdict, Verdicts, without
 from launchtree.core.detect._evidence import evidence_of
@@ -57,6 +66,9 @@ class Straggler(Detector):
     suspects: list[int] = field(default_factory=list)
     """At its end, the ranks that were late in every step of a short job and were not accused."""
 
+    shifted: set[int] = field(default_factory=set)
+    """The ranks that would be accused, if their steps lined up with their peers'."""
+
     def judge(self, observation: Observation, held: Verdicts) -> Verdicts:
         match observation:
             case StepAccounted(judged=step, arrivals=arrivals) if step is not None:
@@ -86,13 +98,18 @@ class Straggler(Detector):
                     held = self._accuse(None, self.ledger, self.arrivals, held, final=True)
                 short = [h.steps for h in (self.ledger, *self.groups.values()) if 1 < len(h.steps) <= _SHORT_JOB_STEPS]
                 always = [set.intersection(*(set(step.late) for step in steps)) for steps in short]
-                self.suspects = sorted({rank for ranks in always for rank in ranks if str(rank) not in held})
+                self.suspects = sorted(
+                    {rank for ranks in always for rank in ranks if str(rank) not in held} - self.shifted
+                )
                 self.ledger, self.groups, self.arrivals = History(), {}, {}
         return held
 
     def notes(self) -> list[str]:
         note = f"rank {rank_list(self.suspects)} was late in every step, but too few or too slightly to accuse"
         return [note] if self.suspects else []
+
+    def doubted(self) -> Collection[int]:
+        return self.shifted
 
     def _remember(self, history: History, step: PastStep, lost: dict[int, LostTime]) -> None:
         least_ns, steps = STRAGGLER_SHARE.value(self.chosen) * step.span_ns / 2, history.steps
@@ -125,6 +142,10 @@ class Straggler(Detector):
             ):
                 if is_in_doubt and not _is_beyond_doubt(steps, rank):
                     continue
+                if _may_be_shifted(steps, rank):
+                    self.shifted.add(rank)
+                    continue
+                self.shifted.discard(rank)
                 accused[rank], episode = steps, history.episodes.setdefault(rank, Episode())
                 for step in steps:
                     episode.add(step, rank)
@@ -189,6 +210,11 @@ class Straggler(Detector):
     def _without_recovered(self, rank: int, held: Verdicts) -> Verdicts:
         elsewhere = any(rank in history.episodes for history in (self.ledger, *self.groups.values()))
         return held if elsewhere else without(held, str(rank))
+
+
+def _may_be_shifted(steps: list[PastStep], rank: int) -> bool:
+    late = [step.late[rank] for step in steps if rank in step.late]
+    return 2 * sum(LEAST_LOSS_OVER_SKEW * lost.skew_ns > lost.lost_ns for lost in late) >= len(late) > 0
 
 
 def _is_beyond_doubt(steps: list[PastStep], rank: int) -> bool:

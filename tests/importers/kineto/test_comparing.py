@@ -1,0 +1,117 @@
+"""What a report says of traces whose ranks can be compared only in part, wrongly, or not at all."""
+
+import json
+import random
+
+import pytest
+
+from launchtree.cli._tables import print_report
+from launchtree.importers._paths import read_paths
+from launchtree.web._page import saved_page
+from tests.importers.kineto.traces import PAIR, WORLD, kernel, runtime, span
+from tests.running import RECORDED, run_frames
+
+STEPS = 40
+ALL_CLEAR = '<h1 id="headline" class="fine">'
+
+
+def job(seed, *, late=None, graphs=False, tags=False):
+    """Each rank's steps. All work alike but `late`, and the work and the transfer differ from step to step."""
+    rng, ranks, now = random.Random(seed), [[] for _ in range(4)], 1000
+    for _ in range(STEPS):
+        work, transfer = rng.randrange(5000, 60_000), rng.randrange(2000, 90_000)
+        end = now + 100 + work + 40_000 * (late is not None) + transfer
+        for rank, steps in enumerate(ranks):
+            own = work + 40_000 * (rank == late) + rng.randrange(50)
+            launches = [runtime(now, "cudaGraphLaunch")] if graphs else [runtime(now), runtime(now + 5)]
+            kernels = [
+                kernel(now + 10, now, "gemm", dur=own),
+                kernel(now + 20 + own, now + 5 * (not graphs), dur=end - now - 20 - own + rng.randrange(5)),
+            ]
+            steps.append([*launches, *kernels, *[span("step", now - 1, end - now + 9, cat="user_annotation")] * tags])
+        now = end + 20
+    return ranks
+
+
+def engine_of(folder, ranks, groups=(WORLD,)):
+    """Each rank's profiler counts its own steps from 0."""
+    for rank, steps in enumerate(ranks):
+        events = [
+            event | {"name": f"ProfilerStep#{number}"} if event["name"] == "step" else event
+            for number, step in enumerate(steps)
+            for event in step
+        ]
+        info = {"rank": rank, "world_size": 4, "pg_count": len(groups), "pg_config": groups}
+        (folder / f"rank{rank}.json").write_text(json.dumps({"distributedInfo": info, "traceEvents": events}))
+    return run_frames(read_paths([folder]))[0]
+
+
+def said(engine, capsys):
+    print_report(engine.report())
+    return capsys.readouterr().out, saved_page(engine.cluster()).decode()
+
+
+def found(engine):
+    return [(finding.kind, finding.ranks) for finding in engine.report().findings]
+
+
+SHAPES = pytest.mark.parametrize(
+    "shape", [{}, {"graphs": True}, {"tags": True}, {"graphs": True, "tags": True}], ids=lambda s: "+".join(s) or "bare"
+)
+
+
+@SHAPES
+@pytest.mark.parametrize(("shifted", "by"), [([2], 1), ([0], 7), ([1, 3], 2), ([0, 1, 2], 1)])
+def test_ranks_whose_profilers_began_later_are_not_accused_and_nor_are_the_others(tmp_path, shape, shifted, by):
+    for seed in range(3):
+        ranks = [steps[by * (rank in shifted) :] for rank, steps in enumerate(job(seed, **shape))]
+        assert found(engine_of(tmp_path, ranks)) == []
+
+
+@SHAPES
+def test_the_same_job_in_step_has_its_straggler_named_and_nothing_left_uncompared(tmp_path, shape):
+    for seed in range(3):
+        engine = engine_of(tmp_path, job(seed, late=2, **shape))
+        assert (found(engine), engine.report().not_compared) == ([("straggler", [2])], [])
+        assert found(engine_of(tmp_path, job(seed, **shape))) == []
+
+
+@SHAPES
+def test_a_straggler_that_is_shifted_too_is_named_or_said_not_to_be_compared(tmp_path, shape):
+    for seed in range(3):
+        engine = engine_of(tmp_path, [steps[rank == 2 :] for rank, steps in enumerate(job(seed, late=2, **shape))])
+        reasons = {row.reason for row in engine.report().not_compared}
+        assert found(engine) == [("straggler", [2])] or (found(engine) == [] and "shifted" in reasons)
+
+
+@pytest.mark.parametrize("lost", [0, 11])
+def test_a_replay_whose_kernels_are_lost_shifts_no_later_one(tmp_path, lost):
+    ranks = job(0, late=1, graphs=True)
+    ranks[2][lost] = ranks[2][lost][:1]
+    engine = engine_of(tmp_path, ranks)
+    assert (found(engine), engine.report().not_compared) == ([("straggler", [1])], [])
+
+
+def test_a_late_rank_that_cannot_be_compared_gets_no_all_clear(tmp_path, capsys):
+    engine = engine_of(tmp_path, job(0, late=2), (WORLD, PAIR))
+    assert [(row.reason, row.calls) for row in engine.report().not_compared] == [("no_group", 4 * STEPS)]
+    text, page = said(engine, capsys)
+    for each in (text, page):
+        assert "Nothing was compared across ranks (none of 160 collective calls)" in each
+        assert "160 of its calls name no group" in each and "Record CPU activity too" in each
+    assert ALL_CLEAR not in page and "whose ranks could not be compared" in page
+
+
+def test_one_ranks_file_alone_gets_no_all_clear(capsys):
+    text, page = said(run_frames(read_paths([RECORDED / "nccl-ddp-healthy" / "rank0.pt.trace.json.gz"]))[0], capsys)
+    assert all("16 of its calls were reported by one rank only" in each for each in (text, page))
+    assert ALL_CLEAR not in page
+
+
+def test_no_findings_comes_with_how_much_was_compared_and_an_unknown_is_not_zero(capsys):
+    text, page = said(run_frames(read_paths([RECORDED / "nccl-graph-healthy"]))[0], capsys)
+    assert text.startswith("No findings\nCompared across ranks: 32 of 32 collective calls, and 8 whole steps.")
+    assert ALL_CLEAR in page and "32 of 32 collective calls" in page
+    rows = {line.split()[0]: line.split() for line in text.splitlines() if line.startswith(("unknown", "sm80"))}
+    assert rows.pop("unknown")[1:3] == ["32", "-"]
+    assert {tuple(row[1:4]) for row in rows.values()} == {("launch", "-", "-")}
