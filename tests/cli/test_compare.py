@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from launchtree.simulation._faults import parse_fault
+from launchtree.simulation._job import simulate
+from launchtree.simulation._scenario import Scenario
 from launchtree.wire._encoding import encode_readable
 from tests.core.making import MS, blocking_job, collective, frame
 from tests.running import RECORDED
@@ -39,3 +42,11 @@ def test_what_cannot_be_compared_never_passes(tmp_path):
         done = launchtree("compare", HEALTHY, path, "--max-slowdown", 5, check=False)
         last = done.stderr.splitlines()[-1]
         assert (done.returncode, done.stdout, cause in last, str(path) in last) == (1, "", True, True)
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("exception:1:start=4", "failure"), ("stall:start=5,seconds=100", "hang")])
+def test_a_candidate_that_crashed_or_hung_is_a_regression_although_its_steps_are_as_fast(tmp_path, fault, kind):
+    for name, faults in (("a", ()), ("b", (parse_fault(fault),))):
+        (tmp_path / f"{name}.jsonl").write_bytes(b"\n".join(map(encode_readable, simulate(Scenario(2, 10, faults)))))
+    done = launchtree("compare", tmp_path / "a.jsonl", tmp_path / "b.jsonl", "--max-slowdown", 50, check=False)
+    assert (done.returncode, done.stdout.startswith(f"B had a {kind}, and A had not.")) == (3, True)

@@ -158,12 +158,9 @@ def test_a_job_shows_each_attempt_with_its_phases_and_findings_and_compares_them
         re.compile(r"B's step is [23]\d\.\d % longer than A's, most of all in wait")
     )
     assert [row[0] for row in cells(page, "compared")] == ["work", "transfer", "input", "gc", "wait"]
-    page.get_by_label("The attempt of A").select_option("*")
     page.locator("[name=b]").fill("fine")
     page.get_by_role("button").click()
-    expect(page.locator("#empty")).to_contain_text("has no attempt")
-    page.get_by_role("button").click()
-    expect(page.locator(".side").last).to_contain_text("fine")
+    expect(page.locator(".side")).to_contain_text(["failed", "fine"])
 
 
 def test_a_finding_has_its_link_state_advice_process_stacks_and_dated_evidence(page, cluster):
@@ -207,6 +204,8 @@ def test_the_node_that_three_jobs_met_trouble_on_stands_out_and_leads_to_their_f
         ("job=fine&attempt=other", "Nothing by that name"),
         ("finding=gone", "Nothing by that name"),
         ("node=gone", "Nothing by that name"),
+        ("view=compare&a=stuck", "Compare"),
+        ("view=nodes&self=1&days=x", "This address is not understood"),
         ("sort=colour", "This address is not understood"),
         ("view=nodes&days=nan", "This address is not understood"),
     ],
@@ -221,6 +220,7 @@ def test_a_view_of_something_else_is_no_all_clear(page, cluster, address, headin
 def test_the_json_says_what_is_wrong_with_an_address(cluster):
     paths = ("findings/gone", "findings/gone/perfetto", "job?job=x", "node?node=x", "job", "comparison?a=fine")
     assert [cluster.status(f"/v1/{path}") for path in paths] == [404] * 4 + [400] * 2
+    assert cluster.status("/?self=1") == 200
 
 
 def test_every_view_fits_a_phone_and_has_a_dark_form(page, cluster):

@@ -8,11 +8,11 @@ from rich.text import Text
 
 from launchtree.cli._console import new_console, percent, print_table, time_or_dash
 from launchtree.cli._terminal import printable
-from launchtree.core._words import elapsed, hour_count
+from launchtree.core._words import elapsed
 from launchtree.core.compare._table import PARTS
 from launchtree.core.views._comparison import Comparison, sentence_of
 from launchtree.core.views._listing import JobLine, is_notable
-from launchtree.core.views._nodes import NodeRow
+from launchtree.core.views._nodes import NodeRow, hours_of
 
 _MOST_JOBS = 40
 _MOST_NODES = 10
@@ -48,7 +48,7 @@ def print_nodes(console: Console, nodes: Sequence[NodeRow]) -> None:
                 f"{len(row.jobs_hit):,} of {row.jobs:,}",
                 ", ".join(f"{count} {kind}" for kind, count in row.findings.items()),
                 ", ".join(each.device for each in row.devices[:8] if each.device is not None) or "-",
-                hour_count(row.accelerator_hours),
+                hours_of(row),
             )
             for row in hit[:_MOST_NODES]
         ),

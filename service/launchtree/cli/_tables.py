@@ -30,7 +30,7 @@ def print_report(report: Report) -> None:
     print_findings(console, report.findings, "findings", _remarks(report))
     jobs, states = {row.job: row for row in report.jobs}.values(), defaultdict(list)
     for row in report.jobs:
-        states[row.job].append(row.state)
+        states[row.job].append(f"unknown (last {row.state})" if row.stale else row.state)
     print_table(
         console,
         "Jobs",

@@ -17,7 +17,7 @@ from launchtree.broker._connection import Connection
 from launchtree.broker._topics import HISTORY, MAX_RECORD_BYTES, BrokerError, Unreachable, connected, ensure_topics
 from launchtree.core._limits import HISTORY_NS
 from launchtree.stream._outbox import is_passing, partition_of
-from launchtree.stream._process import Process, pause
+from launchtree.stream._process import Process, all_of, pause
 from launchtree.stream._tail import read_topic
 
 _log = logging.getLogger(__name__)
@@ -69,13 +69,7 @@ class HistoryLog:
             max_request_size=MAX_RECORD_BYTES,
         )
         async with connected(producer, self._connection):
-            parts = [asyncio.ensure_future(part) for part in (self._read(stop), self._write(producer, stop))]
-            try:
-                await asyncio.gather(*parts)
-            finally:
-                for part in parts:
-                    part.cancel()
-                await asyncio.gather(*parts, return_exceptions=True)
+            await all_of((self._read(stop), self._write(producer, stop)))
 
     async def _read(self, stop: asyncio.Event) -> None:
         polls = read_topic(self._connection, HISTORY, time.time_ns() - HISTORY_NS, to_end=False)

@@ -22,7 +22,7 @@ from launchtree.stream._follower import Follower
 from launchtree.stream._history_log import HistoryLog
 from launchtree.stream._member import end_stray_tasks
 from launchtree.stream._outbox import Outbox, is_passing
-from launchtree.stream._process import Process, pause
+from launchtree.stream._process import Process, all_of, pause
 from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
 from launchtree.stream._stage2_worker import Stage2Worker
@@ -78,20 +78,23 @@ class Replica:
                     lambda n: Stage2Worker(process, outbox),
                 ),
             ]
-            work = [follower.run(stop) for follower in self._followers]
+            consumed = asyncio.Event()
+            work = [self._consume(stop, consumed)]
             work += [self._keep_time(outbox, stop), follow_findings(connection, process, stop)]
-            work += [process.keep_chronicle(self._stages, stop), self._history_log.run(stop)]
-            parts = [asyncio.ensure_future(part) for part in work]
+            work += [process.keep_chronicle(self._stages, stop), self._history_log.run(consumed)]
             try:
-                await asyncio.gather(*parts)
+                await all_of(work)
             except (KafkaError, OSError, asyncio.TimeoutError) as error:
                 kind = Unreachable if is_passing(error) else BrokerError
                 raise kind(f"cannot use Kafka at {connection.brokers}: {str(error) or 'no answer in time'}") from None
             finally:
                 self._followers = []
-                for part in parts:
-                    part.cancel()
-                await asyncio.gather(*parts, return_exceptions=True)
+
+    async def _consume(self, stop: asyncio.Event, consumed: asyncio.Event) -> None:
+        """What this process has counted is in no checkpoint, so its last word on that goes into the history."""
+        await all_of(follower.run(stop) for follower in self._followers)
+        self._process.write_last_shares()
+        consumed.set()
 
     def accept(self, record: bytes) -> None:
         raise TypeError("a replica takes frames from Kafka only")

@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 
 from launchtree.core._limits import MAX_DETAIL, SECOND_NS
@@ -33,6 +33,17 @@ async def pause(stop: asyncio.Event, seconds: float) -> None:
     """Sleep, unless the process is told to stop."""
     with suppress(asyncio.TimeoutError):
         await asyncio.wait_for(stop.wait(), seconds)
+
+
+async def all_of(work: Iterable[Awaitable[None]]) -> None:
+    """Run side by side. If one fails, the others are ended first."""
+    parts = [asyncio.ensure_future(part) for part in work]
+    try:
+        await asyncio.gather(*parts)
+    finally:
+        for part in parts:
+            part.cancel()
+        await asyncio.gather(*parts, return_exceptions=True)
 
 
 class Process:
@@ -91,6 +102,9 @@ class Process:
             self._write([task])
             if time.monotonic() >= stop_at:
                 return
+
+    def write_last_shares(self) -> None:
+        self._write(self._chronicle.changed((), time.time_ns(), None, 0))
 
     def cluster(self, notes: Iterable[str] = ()) -> Cluster:
         return Cluster(time.time_ns(), self.history.frozen(), self.recent.findings(), list(notes))

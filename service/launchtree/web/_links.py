@@ -23,7 +23,7 @@ class Served:
     def to(self, kind: str, name: str, **more: str) -> str | None:
         return self.address(**{kind: name}, **more)
 
-    def address(self, **query: str | None) -> str:
+    def address(self, /, **query: str | None) -> str:
         encoded = _encoded(query)
         return f"?{encoded}" if encoded else "./"
 

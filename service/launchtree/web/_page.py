@@ -85,5 +85,5 @@ def saved_comparison(cluster: Cluster, comparison: Comparison) -> bytes:
 
 def _last_two(cluster: Cluster, job: str) -> Comparison | None:
     attempts = [attempt for attempt in cluster.attempts.get(job, []) if attempt.step_ns][-2:]
-    sides = [side for attempt in attempts if (side := side_of(cluster, job, attempt.attempt))]
+    sides = [side for attempt in attempts if (side := side_of(cluster, job, attempt.handle))]
     return compared(*sides) if len(sides) == 2 else None

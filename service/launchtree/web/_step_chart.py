@@ -67,7 +67,7 @@ def step_chart(attempts: Sequence[AttemptLife], findings: Sequence[Finding]) -> 
             if (height := min(y, 100 * part_ns / top_ns)) > 0:
                 x, width, y = 1000 * column.left, 1000 * column.width, y - height
                 paths[part] += f"M{x:.2f} {y:.2f}h{width:.2f}v{height:.2f}H{x:.2f}z"
-    marks = _marks({span.attempt.attempt: span for span in spans}, findings)
+    marks = _marks({id: span for span in spans for id in span.attempt.findings}, findings)
     pauses = sorted({cause for column in columns for cause in column.stretch.pauses_ns})
     lanes = max((mark.lane + 1 for mark in marks), default=0)
     return StepChart(spans, paths, top_ns, totals_ns[-1] > top_ns, marks, lanes, pauses)
@@ -93,10 +93,10 @@ def _spans(attempts: Sequence[AttemptLife]) -> list[Span]:
 
 
 def _marks(spans: dict[str, Span], findings: Sequence[Finding]) -> list[Mark]:
-    """Those that come first get a lane first."""
+    """`spans` are by finding. Those that come first get a lane first."""
     marks: list[Mark] = []
     for finding in findings:
-        if (span := spans.get(finding.attempt)) is None:
+        if (span := spans.get(finding.id)) is None:
             continue
         left = _at_time(span, finding.opened_ns) if finding.step is None else _at_step(span, finding.step)
         right = _at_time(span, finding.updated_ns) if finding.resolution == "recovered" else span.left + span.width

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -13,8 +14,8 @@ from launchtree.core._words import duration, elapsed, hour_count, rank_list, siz
 from launchtree.core.compare._table import PARTS
 from launchtree.core.detect._kinds import detector_of
 from launchtree.core.views._comparison import sentence_of
-from launchtree.core.views._listing import is_notable
-from launchtree.core.views._nodes import SUSPECT_JOBS
+from launchtree.core.views._listing import Brief, is_notable
+from launchtree.core.views._nodes import SUSPECT_JOBS, against_nodes, hours_of
 from launchtree.web._dates import date
 from launchtree.web._headline import counted, tone_of
 from launchtree.web._heat_map import STEPS, heat_map
@@ -23,6 +24,7 @@ from launchtree.web._stack_marks import stack_marks
 from launchtree.web._step_chart import STACKED, step_chart
 from launchtree.web._timeline import timeline
 from launchtree.web._views import ALL_ATTEMPTS
+from launchtree.wire._findings import Finding
 
 _INLINE = {
     name: (files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.css", "served.js", "saved.js")
@@ -64,6 +66,7 @@ def _environment() -> Environment:
         timeline=timeline,
         stack_marks=stack_marks,
         advice=lambda finding: detector_of(finding).advice_for(finding),
+        against_nodes=against_nodes,
         sentence_of=sentence_of,
         is_notable=is_notable,
         tone_of=tone_of,
@@ -77,6 +80,7 @@ def _environment() -> Environment:
         duration=duration,
         elapsed=elapsed,
         hours=hour_count,
+        node_hours=hours_of,
         size=size,
         rank_list=rank_list,
         whereabouts=whereabouts,
@@ -89,6 +93,7 @@ def _environment() -> Environment:
         paint=lambda part: f"part-{part if part in _PAINTED else 'phase'}",
         in_order=_in_order,
         exact=escape,
+        without=_without,
     )
     return environment
 
@@ -96,6 +101,11 @@ def _environment() -> Environment:
 def _shown(value: object) -> object:
     """What is markup already has been through here, or is the value of a form, which has to stay as it is."""
     return _STEERING.sub(lambda found: ascii(found[0])[1:-1], value) if type(value) is str else value
+
+
+def _without(findings: Iterable[Finding], shown: Iterable[Finding | Brief]) -> list[Finding]:
+    ids = {each.id for each in shown}
+    return [finding for finding in findings if finding.id not in ids]
 
 
 def _in_order(time_ns: dict[str, int]) -> list[tuple[str, int]]:

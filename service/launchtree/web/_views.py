@@ -75,7 +75,8 @@ def comparison_view(cluster: Cluster, query: Query) -> Comparison:
     sides = []
     for name in ("a", "b"):
         job, attempt = _needed(query, name), query.get(f"{name}_attempt", ALL_ATTEMPTS)
-        chosen_attempt = None if attempt == ALL_ATTEMPTS else attempt
+        # The form's attempts are those of the job that it was made for.
+        chosen_attempt = None if attempt == ALL_ATTEMPTS or query.get(f"{name}_of", job) != job else attempt
         if (side := side_of(cluster, job, chosen_attempt)) is None:
             raise _missing(cluster, job, chosen_attempt)
         sides.append(side)

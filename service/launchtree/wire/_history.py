@@ -38,8 +38,17 @@ class Entry(Struct, gc=False, kw_only=True, tag_field="record"):
     """Of two records with one key, that with the later clock is the newer."""
 
 
-class Attempt(Entry, kw_only=True, tag="attempt"):
+class OfAttempt(Entry, kw_only=True):
     attempt: str
+    created_ns: int
+    """When it was first heard of. That orders a job's attempts, and tells apart two that have one name."""
+
+    @property
+    def handle(self) -> str:
+        return handle_of(self.attempt, self.created_ns)
+
+
+class Attempt(OfAttempt, kw_only=True, tag="attempt"):
     state: str
     started_ns: int
     ended_ns: int | None
@@ -49,22 +58,19 @@ class Attempt(Entry, kw_only=True, tag="attempt"):
     phase: str | None
     time_ns: dict[str, int]
     goodput: float | None
-    created_ns: int
-    """When it was first heard of, which gives the order of a job's attempts."""
     reporting: int | None
     """Ranks that report, while it runs."""
     step_ns: int | None
     """The mean of its latest ordinary steps."""
-    good_step_ns: int | None
-    """What a step took in the better quarter of its life."""
+    step_change: float | None
+    """How much longer those are than in the better quarter of its life, as a share."""
     nodes: list[str]
-    has_compared: bool = True
+    has_compared: bool
 
 
-class Course(Entry, kw_only=True, tag="course"):
+class Course(OfAttempt, kw_only=True, tag="course"):
     """What only the view of one job needs of an attempt."""
 
-    attempt: str
     stretches: list[Stretch]
     ranks: list[tuple[int, int]]
     """Those that have reported, as the first and the last of each run."""
@@ -86,8 +92,7 @@ class HeatRow(Struct, gc=False):
     """Both are percent of each column's time."""
 
 
-class HeatGrid(Entry, kw_only=True, tag="heat"):
-    attempt: str
+class HeatGrid(OfAttempt, kw_only=True, tag="heat"):
     since_ns: int
     """From the first collective that the replica saw."""
     span_ns: int
@@ -128,9 +133,9 @@ class Share(Entry, kw_only=True, tag="share"):
     steps: list[StepSums]
     bandwidths: list[BandwidthSums]
     operators: list[OperatorSums]
-    compared_calls: int = 0
-    compared_steps: int = 0
-    uncompared: dict[str, int] = {}
+    compared_calls: int
+    compared_steps: int
+    uncompared: dict[str, int]
 
 
 class Resolved(Entry, kw_only=True, tag="finding"):
@@ -141,6 +146,10 @@ Record = Attempt | Course | HeatGrid | Share | Resolved
 _TAGS = {kind: str(kind.__struct_config__.tag) for kind in (Attempt, Course, HeatGrid, Share, Resolved)}
 
 
+def handle_of(attempt: str, created_ns: int) -> str:
+    return f"{attempt}@{created_ns}"
+
+
 def key_for(kind: type[Record], job: str, name: str) -> Key:
     return _TAGS[kind], job, name
 
@@ -148,4 +157,4 @@ def key_for(kind: type[Record], job: str, name: str) -> Key:
 def key_of(record: Record) -> Key:
     if isinstance(record, Share):
         return key_for(Share, record.job, record.replica)
-    return key_for(type(record), record.job, record.finding.id if isinstance(record, Resolved) else record.attempt)
+    return key_for(type(record), record.job, record.finding.id if isinstance(record, Resolved) else record.handle)

@@ -3,17 +3,19 @@
 import pytest
 from msgspec.structs import replace
 
+from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._comparison import compared, sentence_of, side_of
 from launchtree.core.views._job_life import life_of
 from launchtree.core.views._listing import chosen, lines_of
-from launchtree.core.views._nodes import nodes_of
+from launchtree.core.views._nodes import hours_of, nodes_of
 from launchtree.simulation._faults import parse_fault
 from launchtree.simulation._scenario import Checkpoints
 from launchtree.stream._embedded import Embedded
+from launchtree.web._page import served_page
 from launchtree.wire._endings import EXCEPTION, Ending
 from tests.core.making import SECOND
 from tests.core.stages import START, job
-from tests.running import play
+from tests.running import play, run_frames
 
 HOUR = 3600 * SECOND
 
@@ -153,3 +155,48 @@ def test_an_attempt_without_a_step_is_not_compared():
     cluster = cluster_of(on("a", "job", "signal:1:start=0,restart=5"))
     first, second = (side_of(cluster, "job", attempt.attempt) for attempt in cluster.attempts["job"])
     assert (compared(first, second).change, sentence_of(compared(first, second))[:19]) == (None, "A has no whole step")
+
+
+@pytest.mark.parametrize("fault", ["all_device:start=0,every=4,size=1", "all_input:start=0,every=10,size=2"])
+def test_a_heavier_step_that_has_always_come_regularly_is_no_change(fault):
+    for steps in (45, 90, 91):
+        (line,) = lines_of(cluster_of(running(on("a", "job", fault, steps=steps)), after=0))
+        assert (line.concern, line.step_change < 0.05) == (None, True)
+
+
+def test_what_every_rank_has_by_itself_and_a_lone_scripts_exception_count_against_no_node():
+    template = cluster_of(on("ab", "job", "signal:1"))
+    (failure,) = template.recent
+    each = [replace(failure, id=str(rank), kind="tensor_changed", ranks=[rank]) for rank in range(4)]
+    assert [row.findings for row in nodes_of(Cluster(0, template.kept, each))] == [{}, {}]
+    assert nodes_of(Cluster(0, template.kept, each[:1]))[0].findings == {"tensor_changed": 1}
+    alone = [[*job(parse_fault(fault), ranks=1, job=fault)] for fault in ("exception:0", "signal:0")]
+    assert [row.jobs_hit for row in nodes_of(cluster_of(*alone))] == [["signal:0"]]
+
+
+def test_findings_of_jobs_that_the_history_lacks_have_no_hours_and_make_no_suspect():
+    known = cluster_of(*(on("ab", name, "input:1") for name in "xyz"))
+    (row,), suspect = nodes_of(Cluster(0, {}, known.recent)), nodes_of(known)[0]
+    assert (suspect.suspect, row.suspect, row.findings, hours_of(row)) == (True, False, {"straggler": 3}, "unknown")
+
+
+def test_the_nodes_view_tells_of_an_open_finding_that_counts_against_no_node():
+    cluster = cluster_of(on("ab", "job", "mismatch:1:start=3"), after=0)
+    page = served_page(cluster, {"view": "nodes"}, not_ready=None, origin="", shared=False)
+    assert b"2 other findings are open" in page
+
+
+def test_a_fast_replay_has_the_times_of_its_report_however_long_it_is_left():
+    frames = [frame for _, frame in on("ab", "job", "signal:3:start=20,restart=45", "hang:1:start=30", steps=40)]
+    engine, wanted = Embedded(detail=False), run_frames(frames)[0].jobs()
+    for after in (2, 16, 60):
+        play(engine, enumerate(frames), START, after=after)
+        assert [row.goodput for row in engine.jobs()] == pytest.approx([row.goodput for row in wanted], abs=0.01)
+    (failure,) = (finding for finding in engine.findings() if finding.cause == "signal")
+    assert engine.jobs()[1].restart_ns == failure.lost_ns == pytest.approx(45 * SECOND, rel=0.05)
+
+
+def test_a_live_job_is_not_stored_as_a_recording_which_an_earlier_release_would_stop_timing():
+    engine = Embedded(detail=False)
+    play(engine, running(on("a", "job")), START)
+    assert [job.life.recorded_ns for job in engine.stage2.jobs.values()] == [None]

@@ -152,6 +152,23 @@ def test_an_attempt_that_nobody_writes_any_more_is_not_shown_as_running_well():
     history.post(replace(record(Attempt), state="running", ended_ns=None), START)
     fresh, old = (lines_of(Cluster(START + seconds * SECOND, history.frozen(), []))[0] for seconds in (60, 600))
     assert [(line.stale, line.concern) for line in (fresh, old)] == [(False, None), (True, "unheard")]
+    assert [row.stale for row in Cluster(START + 600 * SECOND, history.frozen(), []).rows()] == [True]
+
+
+def test_an_attempts_name_that_is_used_again_replaces_nothing_and_inherits_no_finding():
+    engine, now_ns = played(job(parse_fault("signal:1"), steps=8))
+    for hours in range(1, 5):
+        engine.tick(now_ns + hours * 3600 * SECOND)
+    again = [(at, replace(frame, source=f"again/{frame.source}")) for at, frame in job(steps=6)]
+    play(engine, again, START + DAY_NS)
+    cluster = engine.cluster()
+    life = life_of(cluster, "simulated")
+    assert [(a.attempt, a.state, len(a.findings)) for a in life.attempts] == [
+        ("seed0-0", "failed", 1),
+        ("seed0-0", "finished", 0),
+    ]
+    assert (life.line.concern, [row.state for row in cluster.rows(engine.jobs())]) == (None, ["failed", "finished"])
+    assert life_of(cluster, "simulated", life.attempts[0].handle).heat.created_ns < START + DAY_NS
 
 
 def test_figures_are_written_less_often_as_jobs_age_and_a_change_of_state_at_once():

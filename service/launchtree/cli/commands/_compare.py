@@ -13,7 +13,7 @@ from launchtree.cli._recordings import engine_for_files
 from launchtree.cli._saving import save
 from launchtree.cli._terminal import read_with_progress, warn
 from launchtree.core.views._cluster import Cluster
-from launchtree.core.views._comparison import Side, compared, side_of
+from launchtree.core.views._comparison import Side, compared, new_stoppages, side_of
 
 REGRESSION_STATUS = 3
 
@@ -27,7 +27,7 @@ REGRESSION_STATUS = 3
     "--max-slowdown",
     metavar="PERCENT",
     type=Number(0),
-    help=f"Exit with status {REGRESSION_STATUS} if B's step is longer than A's by more than this.",
+    help=f"Exit with status {REGRESSION_STATUS} if B's step is longer by more than this, or only B failed or hung.",
 )
 def compare(a: Path, b: Path, as_json: bool, html: Path | None, max_slowdown: float | None) -> None:
     """Compare the steps of two recordings, part by part. A is the baseline."""
@@ -43,6 +43,9 @@ def compare(a: Path, b: Path, as_json: bool, html: Path | None, max_slowdown: fl
 
         save(html, [saved_comparison(cluster, comparison)])
         warn(f"wrote {html}")
+    if max_slowdown is not None and (stoppages := new_stoppages(comparison)):
+        warn(f"launchtree: a regression: B had {stoppages}")
+        sys.exit(REGRESSION_STATUS)
     if max_slowdown is not None and (percent := 100 * (comparison.change or 0)) > max_slowdown:
         warn(f"launchtree: a regression: the step is {percent:.1f} % longer, and {max_slowdown:g} % is allowed")
         sys.exit(REGRESSION_STATUS)

@@ -205,8 +205,10 @@ class Life(Struct, gc=False):
     stalled_ns: int = 0
     """For how long its ranks have stood still in a step that has not ended, if that is a hang."""
     has_run: bool = False
-    recorded_ns: tuple[int, int] | None = None
+    own_ns: tuple[int, int] | None = None
     """When it began and was last heard, on its first rank's clock."""
+    recorded_ns: tuple[int, int] | None = None
+    """The same, once it is known to be a recording or a replay, for which that is the only clock."""
     has_compared: bool = False
     """Any two of its ranks have been compared."""
     series: Series = field(default_factory=Series)

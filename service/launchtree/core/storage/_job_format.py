@@ -196,6 +196,7 @@ class Life(Struct, gc=False, kw_only=True):
     recorded_ns: tuple[int, int] | None = None
     series: Series | None = None
     has_compared: bool = True
+    own_ns: tuple[int, int] | None = None
 
 
 class Job(Struct, gc=False, kw_only=True):

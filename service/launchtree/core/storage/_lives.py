@@ -32,6 +32,7 @@ def save_life(live: Life) -> stored.Life:
         recorded_ns=live.recorded_ns,
         series=save_series(live.series),
         has_compared=live.has_compared,
+        own_ns=live.own_ns,
     )
 
 
@@ -53,4 +54,5 @@ def load_life(saved: stored.Life) -> Life:
         recorded_ns=saved.recorded_ns,
         series=load_series(saved.series) if saved.series else Series(),
         has_compared=saved.has_compared,
+        own_ns=saved.own_ns,
     )

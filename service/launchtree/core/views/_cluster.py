@@ -14,7 +14,7 @@ from launchtree.core.views.history._shares import Figures, figures_of
 from launchtree.core.views.history._store import Kept
 from launchtree.wire._findings import Finding
 from launchtree.wire._frames import WINDOW
-from launchtree.wire._history import Attempt, Course, HeatGrid, Key, Resolved, Share, key_for
+from launchtree.wire._history import Attempt, Course, HeatGrid, Key, Resolved, Share, key_for, key_of
 
 _STALE_NS = 180 * SECOND_NS
 """An attempt that goes on is written at least twice a minute."""
@@ -57,6 +57,14 @@ class Cluster:
         return sorted((f for each in self.findings.values() for f in each if f.resolved_ns is None), key=urgency)
 
     @cached_property
+    def _named(self) -> dict[tuple[str, str], list[Attempt]]:
+        found: defaultdict[tuple[str, str], list[Attempt]] = defaultdict(list)
+        for attempts in self.attempts.values():
+            for attempt in attempts:
+                found[attempt.job, attempt.attempt].append(attempt)
+        return found
+
+    @cached_property
     def _whole(self) -> dict[str, Finding]:
         return {finding.id: finding for finding in self.recent}
 
@@ -80,14 +88,14 @@ class Cluster:
         return (going or attempts)[-1] if attempts else None
 
     def posted_ns(self, attempt: Attempt) -> int:
-        return self.kept[key_for(Attempt, attempt.job, attempt.attempt)].posted_ns
+        return self.kept[key_of(attempt)].posted_ns
 
     def is_stale(self, attempt: Attempt) -> bool:
         """It has not ended, and no replica writes of it any more."""
         return attempt.ended_ns is None and self.now_ns - self.posted_ns(attempt) > _STALE_NS
 
     def detail(self, kind: type[_R], attempt: Attempt) -> _R | None:
-        kept = self.kept.get(key_for(kind, attempt.job, attempt.attempt))
+        kept = self.kept.get(key_for(kind, attempt.job, attempt.handle))
         record = kept.record() if kept else None
         return record if isinstance(record, kind) else None
 
@@ -109,30 +117,41 @@ class Cluster:
         return record.finding if isinstance(record, Resolved) else finding
 
     def attempt_of(self, finding: Finding) -> Attempt | None:
-        kept = self.kept.get(key_for(Attempt, finding.job, finding.attempt))
-        return kept.head if kept and type(kept.head) is Attempt else None
+        same = self._named.get((finding.job, finding.attempt), ())
+        return next((each for each in reversed(same) if each.created_ns <= finding.opened_ns), None)
+
+    def attempt_named(self, job: str, name: str) -> Attempt | None:
+        """By its handle, or else the latest with this name."""
+        return next(
+            (each for each in reversed(self.attempts.get(job, ())) if name in (each.handle, each.attempt)), None
+        )
+
+    def findings_of(self, attempt: Attempt) -> list[Finding]:
+        named = (each for each in self.findings.get(attempt.job, ()) if each.attempt == attempt.attempt)
+        return [finding for finding in named if self.attempt_of(finding) is attempt]
 
     def counted(self, findings: Iterable[Finding]) -> Iterable[Finding]:
         """Without those of a profiler window, which repeat what the live attempt beside it has."""
         return (each for each in findings if WINDOW not in each.attempt or self.attempt_of(each))
 
-    def ranks_of(self, finding: Finding) -> int:
+    def ranks_of(self, finding: Finding) -> int | None:
         attempt = self.attempt_of(finding) or self.latest(finding.job)
-        return attempt.world_size if attempt else max(len(finding.ranks), 1)
+        return attempt.world_size if attempt else None
+
+    def row(self, attempt: Attempt) -> AttemptRow:
+        fields = {name: getattr(attempt, name) for name in AttemptRow.__struct_fields__ if name != "stale"}
+        return AttemptRow(**fields, stale=self.is_stale(attempt))
 
     def rows(self, live: Sequence[AttemptRow] = (), only: str | None = None) -> list[AttemptRow]:
         """By job, and oldest first. `live` are this process's own, which are newer and may have replaced a start."""
-        own = {row.job for row in live}
-        rows = {
-            (job, attempt.attempt): row_from(attempt)
-            for job, attempts in self.attempts.items()
-            if only in (None, job)
-            for attempt in attempts
-            if job not in own or attempt.state != STARTING
-        }
-        rows |= {(row.job, row.attempt): row for row in live}
-        return sorted(rows.values(), key=lambda row: row.job)
-
-
-def row_from(attempt: Attempt) -> AttemptRow:
-    return AttemptRow(**{name: getattr(attempt, name) for name in AttemptRow.__struct_fields__})
+        own, jobs = {(row.job, row.attempt): row for row in live}, {row.job for row in live}
+        rows = []
+        for job, attempts in self.attempts.items():
+            last = {attempt.attempt: attempt for attempt in attempts} if only in (None, job) else {}
+            for attempt in attempts if last else ():
+                row = own.get((job, attempt.attempt))
+                if row and last[attempt.attempt] is attempt and row.started_ns <= (attempt.ended_ns or row.started_ns):
+                    rows.append(own.pop((job, attempt.attempt)))
+                elif job not in jobs or attempt.state != STARTING:
+                    rows.append(self.row(attempt))
+        return sorted([*rows, *own.values()], key=lambda row: row.job)

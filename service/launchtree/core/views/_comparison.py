@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from launchtree.core.compare._table import PARTS
 from launchtree.core.compare.ledger._goodput import goodput_of
+from launchtree.core.detect._failure import Failure
+from launchtree.core.detect._mismatch import Mismatch
+from launchtree.core.detect.hang._detector import Hang
 from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._job_life import stretches_of, time_over
 from launchtree.core.views._listing import Brief, brief_of
@@ -13,6 +16,7 @@ from launchtree.core.views._listing import Brief, brief_of
 _MOST_ATTEMPTS = 64
 _MOST_FINDINGS = 8
 _WORTH_NAMING = 0.1
+_STOPPAGES = {Failure.kind, Hang.kind, Mismatch.kind}
 
 
 class Side(Struct, kw_only=True):
@@ -20,6 +24,9 @@ class Side(Struct, kw_only=True):
     attempt: str | None
     """None stands for all of them."""
     state: str
+    stale: bool
+    stoppages: list[str]
+    """The kinds of its findings that stopped it. They are in no ordinary step."""
     world_size: int
     steps: int
     """The ordinary ones, of which the means are."""
@@ -44,7 +51,8 @@ class Comparison(Struct, kw_only=True):
 
 
 def side_of(cluster: Cluster, job: str, attempt: str | None = None) -> Side | None:
-    attempts = [each for each in cluster.attempts.get(job, []) if attempt in (None, each.attempt)][-_MOST_ATTEMPTS:]
+    one = None if attempt is None else cluster.attempt_named(job, attempt)
+    attempts = [each for each in cluster.attempts.get(job, []) if attempt is None or each is one][-_MOST_ATTEMPTS:]
     if not attempts:
         return None
     stretches = [stretch for each in attempts for stretch in stretches_of(cluster, each) if stretch.ordinary]
@@ -56,11 +64,13 @@ def side_of(cluster: Cluster, job: str, attempt: str | None = None) -> Side | No
     time_ns, used_ns = time_over(attempts)
     if attempt is not None:  # The gap before it is no part of one attempt.
         time_ns, used_ns = attempts[0].time_ns, attempts[0].time_ns
-    findings = [each for each in cluster.findings.get(job, []) if attempt in (None, each.attempt)]
+    findings = cluster.findings_of(one) if one else cluster.findings.get(job, [])
     return Side(
         job=job,
-        attempt=attempt,
+        attempt=one.attempt if one else None,
         state=attempts[-1].state,
+        stale=cluster.is_stale(attempts[-1]),
+        stoppages=sorted({each.kind for each in findings} & _STOPPAGES),
         world_size=attempts[-1].world_size,
         steps=steps,
         step_ns=step_ns or None,
@@ -84,7 +94,17 @@ def compared(a: Side, b: Side) -> Comparison:
     )
 
 
+def new_stoppages(comparison: Comparison) -> str:
+    """`a failure and a hang`, of those that only B has."""
+    return " and ".join(f"a {kind}" for kind in comparison.b.stoppages if kind not in comparison.a.stoppages)
+
+
 def sentence_of(comparison: Comparison) -> str:
+    stoppages = new_stoppages(comparison)
+    return f"B had {stoppages}, and A had not. " * bool(stoppages) + _of_steps(comparison)
+
+
+def _of_steps(comparison: Comparison) -> str:
     a, b, change, noise = comparison.a, comparison.b, comparison.change, comparison.noise
     if change is None:
         who = "Neither has a" if not (a.step_ns or b.step_ns) else f"{'B' if a.step_ns else 'A'} has no"

@@ -9,7 +9,7 @@ from launchtree.core._limits import HOUR_NS
 from launchtree.core.compare._table import PARTS
 from launchtree.core.compare.ledger._goodput import HANG, UNMEASURED, goodput_of
 from launchtree.core.detect._failure import Failure
-from launchtree.core.views._cluster import Cluster, row_from
+from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._jobs import AttemptRow
 from launchtree.core.views._listing import JobLine, line_of
 from launchtree.core.views.history._shares import Figures
@@ -22,7 +22,10 @@ _MOST_FINDINGS = 200
 
 
 class AttemptLife(AttemptRow, kw_only=True):
-    stale: bool
+    handle: str
+    """It tells this one from an earlier attempt with the same name, and may stand for the name in an address."""
+    number: int
+    findings: list[str]
     step_ns: int | None
     stretches: list[Stretch]
 
@@ -48,7 +51,7 @@ class JobLife(Struct, kw_only=True):
     findings: list[Finding]
     unlisted_findings: int
     chosen_attempt: str | None
-    """The heat map and the notes are of this one."""
+    """The handle of the one that the heat map and the notes are of."""
     heat: HeatGrid | None
     notes: list[str]
     figures: Figures | None
@@ -57,21 +60,23 @@ class JobLife(Struct, kw_only=True):
 def life_of(cluster: Cluster, job: str, attempt: str | None = None) -> JobLife | None:
     """None if there is no such job, or no such attempt of it."""
     attempts, findings = cluster.attempts.get(job, []), cluster.findings.get(job, [])
-    chosen = cluster.latest(job) if attempt is None else next((a for a in attempts if a.attempt == attempt), None)
+    chosen = cluster.latest(job) if attempt is None else cluster.attempt_named(job, attempt)
     if chosen is None and (attempt is not None or not findings):
         return None
     time_ns, used_ns = time_over(attempts)
     course = cluster.detail(Course, chosen) if chosen else None
     return JobLife(
         line=line_of(cluster, job),
-        attempts=[_attempt_life(cluster, each) for each in attempts[-_MOST_ATTEMPTS:]],
+        attempts=[
+            _attempt_life(cluster, each, number) for number, each in list(enumerate(attempts, 1))[-_MOST_ATTEMPTS:]
+        ],
         time_ns=time_ns,
         accelerator_hours={part: part_ns / HOUR_NS for part, part_ns in used_ns.items()},
         goodput=goodput_of(used_ns),
         losses=_losses(cluster, findings, time_ns, used_ns),
         findings=findings[:_MOST_FINDINGS],
         unlisted_findings=len(findings[_MOST_FINDINGS:]),
-        chosen_attempt=chosen.attempt if chosen else None,
+        chosen_attempt=chosen.handle if chosen else None,
         heat=cluster.detail(HeatGrid, chosen) if chosen else None,
         notes=course.notes if course else [],
         figures=cluster.figures(job),
@@ -94,10 +99,12 @@ def stretches_of(cluster: Cluster, attempt: Attempt) -> list[Stretch]:
     return course.stretches if course else []
 
 
-def _attempt_life(cluster: Cluster, attempt: Attempt) -> AttemptLife:
+def _attempt_life(cluster: Cluster, attempt: Attempt, number: int) -> AttemptLife:
     return AttemptLife(
-        **asdict(row_from(attempt)),
-        stale=cluster.is_stale(attempt),
+        **asdict(cluster.row(attempt)),
+        handle=attempt.handle,
+        number=number,
+        findings=[finding.id for finding in cluster.findings_of(attempt)],
         step_ns=attempt.step_ns,
         stretches=stretches_of(cluster, attempt),
     )
@@ -110,7 +117,7 @@ def _losses(cluster: Cluster, findings: list[Finding], time_ns: dict[str, int], 
     for finding in cluster.counted(findings):
         if not finding.lost_ns:
             continue
-        lost_used_ns = finding.lost_ns * cluster.ranks_of(finding)
+        lost_used_ns = finding.lost_ns * (cluster.ranks_of(finding) or 0)
         loss = losses.setdefault((finding.kind, finding.cause), Loss(finding.kind, finding.cause, 0, 0, 0))
         loss.findings += 1
         loss.lost_ns += finding.lost_ns

@@ -1,6 +1,7 @@
 """Each attempt of each job, as `/v1/jobs` and the report give it."""
 
 from collections.abc import Iterable
+from statistics import fmean, median_low
 
 from msgspec import Struct
 
@@ -9,6 +10,8 @@ from launchtree.core.compare._job import Job
 from launchtree.core.compare._table import PARTS
 from launchtree.core.compare.ledger._goodput import goodput_of, steps_ns_of, time_of
 from launchtree.core.compare.life._attempts import state_of
+
+_WINDOW = 16
 
 
 class AttemptRow(Struct, kw_only=True):
@@ -25,6 +28,8 @@ class AttemptRow(Struct, kw_only=True):
     time_ns: dict[str, int]
     """By part, the mean over ranks."""
     goodput: float | None
+    stale: bool = False
+    """No replica has written of it for a while, so its state is only the last that is known."""
 
 
 def attempt_rows(stages: Iterable[Stage2], only: str | None = None) -> list[AttemptRow]:
@@ -38,8 +43,7 @@ def attempt_rows(stages: Iterable[Stage2], only: str | None = None) -> list[Atte
 def row_of(job: Job) -> AttemptRow:
     life, ranks = job.life, max(job.world_size, len(job.members), 1)
     started_ns, until_ns = life.started_ns, life.outcome.ended_ns if life.outcome else job.clock_ns
-    # Steps that come much faster than they were taken are a replay.
-    if life.recorded_ns and (not (job.created_ns and job.live) or steps_ns_of(job) > 1.2 * (until_ns - started_ns)):
+    if life.recorded_ns:
         started_ns, until_ns = life.recorded_ns
         until_ns = max(until_ns, started_ns + steps_ns_of(job))  # The rank that times it may stop before the others.
     time_ns = time_of(job, max(0, until_ns - started_ns))
@@ -64,7 +68,18 @@ def recent_step_ns(job: Job) -> dict[str, int]:
     return {part: round(sum(step[at] for step in recent) / len(recent)) for at, part in enumerate(PARTS) if recent}
 
 
-def good_step_ns(job: Job) -> int | None:
-    """The lower quartile over its life, which still is the old pace when most of that has been slow."""
-    means_ns = sorted(sum(each.parts_ns) // each.ordinary for each in job.life.series.stretches if each.ordinary)
-    return means_ns[len(means_ns) // 4] if means_ns else None
+def step_change(job: Job) -> float | None:
+    """Against the lower quartile of its life, which still is the old pace when most of that has been slow.
+
+    A heavier step that comes regularly is in each window, and does not move the median of the latest.
+    """
+    series, means_ns, total_ns, steps = job.life.series, [], 0, 0
+    for stretch in series.stretches:
+        total_ns, steps = total_ns + sum(stretch.parts_ns), steps + stretch.ordinary
+        if steps >= _WINDOW:
+            means_ns.append(total_ns / steps)
+            total_ns = steps = 0
+    if len(means_ns) < 2 or not (before_ns := sorted(means_ns)[(len(means_ns) - 1) // 4]):
+        return None
+    recent_ns = [sum(parts_ns) for parts_ns in series.recent_ns]
+    return min(fmean(recent_ns), median_low(recent_ns)) / before_ns - 1

@@ -11,7 +11,6 @@ from launchtree.core.compare.life._outcome import FAILED
 from launchtree.core.views._cluster import Cluster
 from launchtree.wire._endings import LOST
 from launchtree.wire._findings import CRITICAL, INFO, WARNING, Finding
-from launchtree.wire._history import Attempt
 
 _MOST_FINDINGS = 3
 _NOTABLE_CHANGE = 0.1
@@ -56,7 +55,7 @@ class JobLine(Struct, gc=False, kw_only=True):
 def line_of(cluster: Cluster, job: str) -> JobLine:
     attempt, findings = cluster.latest(job), cluster.findings.get(job, [])
     opened = [each for each in findings if each.resolved_ns is None]
-    unhealed = [f for f in findings if f.resolution == "job_ended" and (not attempt or f.attempt == attempt.attempt)]
+    unhealed = [f for f in (cluster.findings_of(attempt) if attempt else findings) if f.resolution == "job_ended"]
     line = JobLine(
         job=job,
         concern=None,
@@ -72,7 +71,7 @@ def line_of(cluster: Cluster, job: str) -> JobLine:
             attempt.reporting,
         )
         line.has_compared = attempt.has_compared
-        line.steps, line.step_ns, line.step_change = attempt.steps, attempt.step_ns, _change(attempt)
+        line.steps, line.step_ns, line.step_change = attempt.steps, attempt.step_ns, attempt.step_change
         line.goodput, line.started_ns, line.ended_ns = attempt.goodput, attempt.started_ns, attempt.ended_ns
         if attempt.ended_ns is not None and attempt.created_ns <= attempt.ended_ns <= attempt.clock_ns:  # no replay
             line.updated_ns = attempt.ended_ns
@@ -99,10 +98,6 @@ def _trouble(line: JobLine, unhealed: list[Finding]) -> str | None:
 
 def is_notable(change: float | None) -> bool:
     return change is not None and change >= _NOTABLE_CHANGE
-
-
-def _change(attempt: Attempt) -> float | None:
-    return attempt.step_ns / attempt.good_step_ns - 1 if attempt.step_ns and attempt.good_step_ns else None
 
 
 def brief_of(f: Finding) -> Brief:

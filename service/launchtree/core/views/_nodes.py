@@ -1,7 +1,7 @@
 """Findings and lost time by node and device, across jobs.
 
 A finding counts against the nodes of its culprits, which share its cost. It does not if the machine cannot be the
-cause, or if it names every rank. A busy node meets more trouble by chance, so it stands out only by its share of jobs.
+cause, or if every rank has the same. A busy node meets more trouble by chance, so only its share of jobs counts.
 """
 
 from collections import Counter, defaultdict
@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from launchtree.core._limits import HOUR_NS
+from launchtree.core._words import hour_count
 from launchtree.core.detect._findings import MAX_CULPRITS
 from launchtree.core.detect._kinds import detector_of
 from launchtree.core.detect._mismatch import Mismatch
 from launchtree.core.views._cluster import Cluster
-from launchtree.wire._endings import LOST
+from launchtree.wire._endings import LOST, SIGNAL
 from launchtree.wire._findings import Finding
 
 SUSPECT_JOBS = 3
@@ -40,6 +41,8 @@ class NodeRow(Struct, gc=False, kw_only=True):
     lost_ns: int
     """Of its jobs' wall time."""
     accelerator_hours: float
+    unsized: int = 0
+    """Findings of jobs that the history lacks. They are not in the hours, and make no suspect."""
     last_ns: int | None
     devices: list[DeviceRow]
 
@@ -47,12 +50,14 @@ class NodeRow(Struct, gc=False, kw_only=True):
 class _Blame:
     def __init__(self) -> None:
         self.findings: dict[str, Finding] = {}
+        self.unsized: set[str] = set()
         self.lost_ns = self.used_ns = 0.0
 
-    def add(self, finding: Finding, lost_ns: float, ranks: int) -> None:
+    def add(self, finding: Finding, lost_ns: float, ranks: int | None) -> None:
         self.findings[finding.id] = finding
         self.lost_ns += lost_ns
-        self.used_ns += lost_ns * ranks
+        self.used_ns += lost_ns * (ranks or 0)
+        self.unsized.update(() if ranks else (finding.id,))
 
     def jobs(self) -> set[str]:
         return {finding.job for finding in self.findings.values()}
@@ -79,7 +84,8 @@ def nodes_of(cluster: Cluster, since_ns: int = 0) -> list[NodeRow]:
     for row in rows:
         hit = len(row.jobs_hit)
         elsewhere = (all_hit - hit) / max(all_jobs - row.jobs, 1)
-        row.suspect = hit >= SUSPECT_JOBS and hit / row.jobs >= _SUSPECT_FACTOR * elsewhere
+        known = sum(job in cluster.attempts for job in row.jobs_hit)
+        row.suspect = known >= SUSPECT_JOBS and hit / row.jobs >= _SUSPECT_FACTOR * elsewhere
     return sorted(rows, key=lambda row: (not row.suspect, -len(row.jobs_hit), -row.accelerator_hours, row.node))
 
 
@@ -88,16 +94,22 @@ def against_nodes(cluster: Cluster, since_ns: int = 0) -> Iterable[Finding]:
     at_odds = {
         (f.job, f.attempt, *f.ranks) for f in findings if f.kind == Mismatch.kind and f.resolution != "recovered"
     }
-    for finding in findings:
-        if finding.updated_ns < since_ns or not detector_of(finding).may_be_machine:
+    named: defaultdict[tuple[str | None, ...], set[int]] = defaultdict(set)
+    for f in findings:
+        named[f.job, f.attempt, f.kind, f.cause].update(f.ranks)
+    for f in findings:
+        if f.updated_ns < since_ns or not detector_of(f).may_be_machine or (f.job, f.attempt, *f.ranks) in at_odds:
             continue
-        if at_odds and (finding.job, finding.attempt, *finding.ranks) in at_odds:  # It follows from the mismatch.
-            continue
-        attempt = cluster.attempt_of(finding)
-        ranks = attempt.world_size if attempt else MAX_CULPRITS
-        took_its_node = finding.cause == LOST and len(finding.nodes) == 1
-        if len(finding.ranks) < min(max(ranks, 2), MAX_CULPRITS) or took_its_node:
-            yield finding
+        ranks = cluster.ranks_of(f) or MAX_CULPRITS
+        is_everywhere = len(named[f.job, f.attempt, f.kind, f.cause]) >= min(ranks, MAX_CULPRITS)
+        if not is_everywhere or (f.cause == LOST and len(f.nodes) == 1) or (f.cause == SIGNAL and ranks == 1):
+            yield f
+
+
+def hours_of(row: NodeRow) -> str:
+    if not row.unsized:
+        return hour_count(row.accelerator_hours)
+    return f"over {hour_count(row.accelerator_hours)}" if row.accelerator_hours else "unknown"
 
 
 def _row(node: str, jobs: int, blame: _Blame, devices: dict[str | None, _Blame]) -> NodeRow:
@@ -111,6 +123,7 @@ def _row(node: str, jobs: int, blame: _Blame, devices: dict[str | None, _Blame])
         open_findings=sum(finding.resolved_ns is None for finding in findings),
         lost_ns=round(blame.lost_ns),
         accelerator_hours=blame.used_ns / HOUR_NS,
+        unsized=len(blame.unsized),
         last_ns=max((finding.updated_ns for finding in findings), default=None),
         devices=sorted(rows, key=lambda row: (-row.jobs_hit, -row.accelerator_hours, row.device or "")),
     )

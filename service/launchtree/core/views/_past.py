@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict
 
-from launchtree.core.views._cluster import Cluster, row_from
+from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._nodes import nodes_of
 from launchtree.core.views._report import JobRow, Report
 from launchtree.core.views.history._shares import figures_of
@@ -20,7 +20,7 @@ def report_of(cluster: Cluster) -> Report:
         report.not_compared += figures.not_compared
         report.jobs += [
             JobRow(
-                **asdict(row_from(attempt)),
+                **asdict(cluster.row(attempt)),
                 ranks=ranks,
                 frames=figures.frames,
                 lost_frames=figures.lost_frames,

@@ -11,7 +11,7 @@ from launchtree.core.compare._lost_time import add_caused
 from launchtree.core.compare._observations import Observations, StepAccounted
 from launchtree.core.compare._table import EXPOSED, ROWS, WINDOW, Ledger, OpenStep, Profile, Step, Times
 from launchtree.core.compare.ledger import _series as series
-from launchtree.core.compare.ledger._goodput import HANG, SETUP
+from launchtree.core.compare.ledger._goodput import HANG, SETUP, steps_ns_of
 from launchtree.core.compare.ledger._losses import lost_by_rank, middle, transfer_of
 from launchtree.core.compare.ledger._stages import stages_of
 from launchtree.core.compare.life._pace import HUNG_STEPS
@@ -41,14 +41,20 @@ def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> N
 
 
 def time_recording(job: Job, summary: Summary) -> None:
-    """A file has no log's clock, and a replay has the wrong one. They are timed by the first rank's."""
-    if summary.rank != next(iter(job.members)):
+    """A file has no log's clock, and a replay has the wrong one. They are timed by the first rank's.
+
+    Steps that come much faster than they were taken are a replay.
+    """
+    life, steps = job.life, summary.step_times
+    if summary.rank == next(iter(job.members)):
+        times_ns = [steps[0].begin_ns, steps[-1].begin_ns + steps[-1].length_ns] if steps else []
+        times_ns += [*filter(None, (summary.started_ns, summary.sent_ns)), *(life.own_ns or life.recorded_ns or ())]
+        life.own_ns = (min(times_ns), max(times_ns)) if times_ns else None
+    elif not steps:
         return
-    steps = summary.step_times
-    times_ns = [steps[0].begin_ns, steps[-1].begin_ns + steps[-1].length_ns] if steps else []
-    times_ns += [*filter(None, (summary.started_ns, summary.sent_ns)), *(job.life.recorded_ns or ())]
-    if times_ns:
-        job.life.recorded_ns = min(times_ns), max(times_ns)
+    is_live = bool(summary.arrived_ns) and job.live
+    if life.recorded_ns or not is_live or steps_ns_of(job) > 1.2 * (job.clock_ns - life.started_ns) + SECOND_NS:
+        life.recorded_ns = life.own_ns or life.recorded_ns
 
 
 def close_complete(job: Job, rank: int, steps: list[StepTime], context: Context) -> Observations:

@@ -102,8 +102,10 @@ def link(attempts: Sequence[Job], watermarks: Watermarks) -> int:
             continue
         gap_ns = later[0].life.started_ns - life.outcome.ended_ns
         if gap_ns >= -watermarks.standstill_ns:  # Otherwise they ran side by side.
+            if job.created_ns and life.recorded_ns and later[0].life.recorded_ns:  # A replay leaves out the wait.
+                gap_ns = max(gap_ns, later[0].life.recorded_ns[0] - life.recorded_ns[1])
             restarts += life.next_started_ns is None
-            life.next_started_ns, later[0].life.restart_ns = later[0].life.started_ns, max(0, gap_ns)
+            life.next_started_ns, later[0].life.restart_ns = life.outcome.ended_ns + gap_ns, max(0, gap_ns)
             life.next_holds = life.next_holds or any(map(_holds, later))
     return restarts
 
@@ -116,7 +118,6 @@ def remains_of(job: Job) -> Job:
         job.attempt,
         job.created_ns,
         job.heard_ns,
-        live=job.live,
         ended=True,
         seen=job.seen,
         beside_live=job.beside_live,

@@ -17,14 +17,14 @@ from launchtree.core._words import runs_of
 from launchtree.core.compare.life._attempts import state_of
 from launchtree.core.detect._findings import Findings
 from launchtree.core.measure._tallies import JobTally, Tallies
-from launchtree.core.views._jobs import good_step_ns, recent_step_ns, row_of
+from launchtree.core.views._jobs import recent_step_ns, row_of, step_change
 from launchtree.core.views._notes import notes_on
 from launchtree.core.views._recent import RecentFindings
 from launchtree.core.views._status import attendance_of
 from launchtree.core.views.history._heat_grid import heat_grid
 from launchtree.core.views.history._shares import share_of
 from launchtree.core.views.history._store import History
-from launchtree.wire._history import Attempt, Course, HeatGrid, key_for
+from launchtree.wire._history import Attempt, Course, HeatGrid, handle_of, key_for
 
 _SHORTEST_NS, _LONGEST_NS = 2 * SECOND_NS, 30 * SECOND_NS
 _PER_JOB_NS = 3 * SECOND_NS // 100
@@ -84,7 +84,14 @@ class Chronicle:
             for key, job in stage.jobs.items():
                 if job.members and only in (None, job.name):
                     shown, findings = id(job) in listed, stage.findings_of(job)
-                    standing = (shown, state_of(job), job.ended, job.life.restart_ns, len(findings.open))
+                    standing = (
+                        job.created_ns,
+                        shown,
+                        state_of(job),
+                        job.ended,
+                        job.life.restart_ns,
+                        len(findings.open),
+                    )
                     figures = (job.heard_ns if job.ended else job.clock_ns, job.ledger.closed, len(job.members))
                     yield key, standing, shown and figures, partial(self._write, stage, findings, shown, now_ns)
         for name, tally in self._tallies.jobs.items():
@@ -100,16 +107,16 @@ class Chronicle:
         job, history = findings.job, self._history
         if not shown:
             for kind in (Attempt, Course, HeatGrid):
-                history.withdraw(key_for(kind, job.name, job.attempt))
+                history.withdraw(key_for(kind, job.name, handle_of(job.attempt, job.created_ns)))
             return
         runs = not (job.ended or job.life.outcome or job.life.joining)
         attempt = Attempt(
-            **asdict(row_of(job)),
+            **{name: value for name, value in asdict(row_of(job)).items() if name != "stale"},
             clock_ns=job.clock_ns,
             created_ns=job.created_ns,
             reporting=attendance_of(job, stage.watermarks).reporting if runs else None,
             step_ns=sum(recent_step_ns(job).values()) or None,
-            good_step_ns=good_step_ns(job),
+            step_change=step_change(job),
             nodes=sorted({member.node for member in job.members.values() if member.node})[:_MAX_NODES],
             has_compared=job.life.has_compared,
         )
@@ -118,6 +125,7 @@ class Chronicle:
             job=job.name,
             clock_ns=job.clock_ns,
             attempt=job.attempt,
+            created_ns=job.created_ns,
             stretches=job.life.series.stretches,
             ranks=runs_of(job.members)[:_MAX_RUNS],
             notes=notes_on(job, findings.detectors),

@@ -45,6 +45,7 @@ def heat_grid(job: Job, heat: Heat, culprits: Iterable[int], step_ns: int) -> He
         job=job.name,
         clock_ns=job.clock_ns,
         attempt=job.attempt,
+        created_ns=job.created_ns,
         since_ns=heat.first * heat.width_ns,
         span_ns=count * heat.width_ns,
         rows=rows,
