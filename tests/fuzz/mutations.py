@@ -1,9 +1,28 @@
 """Ways to spoil bytes, and documents of lists and objects."""
 
+import json
+import re
+
 NUMBERS = [0, 1, 2, 3, 7, 255, 2**16, 2**24 - 1, 2**24, 2**32 - 1, 2**32, 2**53 + 1, 2**62, 2**63 - 1]
 TEXTS = ["", " ", "other", 'a"b\\', "a\nb", "\x1b[2J", "[/bold]", "训练", "\0", "x" * 1024, "٣", "²", "9" * 30, "-1"]
 _ODD = [None, True, -1, -(2**63), 2**63, 2**64 - 1, 0.5, -1.5, 1e300, "1e999", "nan", "9" * 5000, "[1, 2", [], {}, [[]]]
 _BYTES = [b"\xff" * 8, bytes(8), b"\xdd\xff\xff\xff\xff", b"\x91" * 2000, b"[" * 2000, b"\\ud800", b"-", b"e999", b"\n"]
+_RAW = [b'"', b"\\", b"\n", b"\x01\xff", b"\\u", b'{"a": "b", "c": 1}', b'", "pid": ', b'{"ph": "X",', b"}", b"]", b","]
+_BARE = [b"inf", b"-nan", b"NaN", b"N/A", b"", b"1,", b"{'a': 1}"]
+_VALUE = re.compile(rb'(?<=":) ?(?:"[^"]*"|[-\d.]+)')
+
+
+def misprint(rng, document):
+    """As a profiler prints it: with strings that are not escaped, values that are not JSON, or an open end."""
+    data = json.dumps(document, **rng.choice([{}, {"indent": 1}, {"separators": (",", ":")}])).encode()
+    if data.startswith(b"[") and rng.random() < 0.7:
+        return data[:-1] + rng.choice([b"", b",", b",]", b", {"])
+    values = list(_VALUE.finditer(data))
+    for value in sorted(rng.sample(values, min(len(values), rng.choice([1, 1, 2, 8]))), key=lambda v: -v.start()):
+        raw = b"".join(rng.choices(_RAW, k=rng.randint(1, 3)))
+        printed = value[0][:-1] + raw + b'"' if value[0].endswith(b'"') else rng.choice(_BARE)
+        data = data[: value.start()] + printed + data[value.end() :]
+    return data
 
 
 def spoil_bytes(rng, data, *, keep_length=False):

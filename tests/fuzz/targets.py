@@ -14,10 +14,11 @@ import msgspec
 
 from launchtree.importers._paths import read_paths
 from launchtree.importers._trace import InputError
+from launchtree.importers.kineto._mending import mend
 from launchtree.wire._decoding import FrameError, decode_frame
 from launchtree.wire._encoding import encode_compact, encode_readable
 from tests.fuzz import engine
-from tests.fuzz.mutations import odd_value, spoil_bytes, spoil_document
+from tests.fuzz.mutations import misprint, odd_value, spoil_bytes, spoil_document
 from tests.fuzz.nonsense import nonsense, simulated
 from tests.importers.ascend.database.test_exports import SMALL
 from tests.importers.ascend.raw.captures import Capture
@@ -62,13 +63,14 @@ def jobs(rng, folder):
     return "with findings" if service.findings() else "read"
 
 
-def _import(rng, path):
+def _import(rng, path, check=lambda frames: None):
     frames, refused = [], False
     try:
         frames.extend(read_paths([path]))
     except InputError as error:
         assert str(error).isprintable() and str(error).startswith(str(path)), error
         refused = True
+    check(frames)
     if frames:
         engine.run(rng, [(0, _checked(frame)) for frame in frames], rendered=0.01)
     return "read" if not refused else "partly read" if frames else "refused"
@@ -82,9 +84,19 @@ def _import_file(rng, path, data):
     return _import(rng, rng.choice([path, path.parent]))
 
 
+def _spoilt_json(rng, data):
+    if (choice := rng.random()) < 0.15:
+        return spoil_bytes(rng, data)
+    if choice < 0.4:
+        data = misprint(rng, json.loads(data))
+        return spoil_bytes(rng, data) if rng.random() < 0.2 else data
+    data = json.dumps(spoil_document(rng, json.loads(data))).encode()
+    assert mend(data) == (data, 0), "what is JSON needs no mending"
+    return data
+
+
 def _import_json(rng, folder, data):
-    data = spoil_bytes(rng, data) if rng.random() < 0.2 else json.dumps(spoil_document(rng, json.loads(data))).encode()
-    return _import_file(rng, folder / "rank0.json", data)
+    return _import_file(rng, folder / "rank0.json", _spoilt_json(rng, data))
 
 
 def jsonl(rng, folder):
@@ -131,6 +143,35 @@ def ascend(rng, folder):
     return _import_json(rng, folder, json.dumps(timeline.events).encode())
 
 
+_NAMES = ["rank{}.json", "a/rank{}.json", "rank{}/a.json", "worker-0_{}.1790943427000.json", "graph_capture_{}.json"]
+_PARTS = ["msprof_0_1_{}.json", "msprof_{}_1_1.json", "PROF_1_A/timeline/msprof_slice_{}_20250109084800.json"]
+
+
+def folders(rng, folder):
+    """Workers, front ends and parts of exports, whose names, headers and collectives may disagree on their ranks."""
+    names = rng.sample(_NAMES + _PARTS, 2)
+    for _ in range(rng.randint(1, 4)):
+        name, rank = rng.choice(names), rng.randrange(4)
+        group = {"Process Group Name": "1", "Process Group Ranks": rng.choice(["[0, 1, 2, 3]", "[1, ...]", "[]"])}
+        group |= {"Rank": rank, "Dst Rank": 1, "Global rank start": rng.randrange(2), "Global rank stride": 2}
+        call = kinetos.collective(100, rng.choice(["allreduce", "broadcast", "send"]), group)
+        header = rng.choice([{}, {"distributedInfo": {"rank": rank, "world_size": rng.randint(1, 4)}}])
+        document = {"schemaVersion": 1, **header, "traceEvents": rng.choice([call, [kinetos.span("aten::mm", 1, 2)]])}
+        if name in _PARTS:
+            timeline = one_all_reduce(device=rng.choice([0, 0, 1]))
+            document = timeline.op("hcom_allReduce__271_0_2", 200 + rank, 300, rng.randint(1, 2)).events
+        data = json.dumps(document).encode()
+        path = folder / name.format(rng.choice([rank, rng.randrange(4)]))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(rng.choice([data, _spoilt_json(rng, data)]))
+
+    def each_rank_once(frames):
+        ranks = [frame.rank for frame in frames if frame.seq == 0]
+        assert len(ranks) == len(set(ranks)), ranks
+
+    return _import(rng, folder, each_rank_once)
+
+
 @cache
 def _tables():
     with closing(sqlite3.connect(":memory:")) as database:
@@ -174,5 +215,5 @@ def raw(rng, folder):
     return _import(rng, capture.write(folder))
 
 
-TARGETS = {compact: 45, readable: 35, jobs: 2, jsonl: 3, kineto: 6, ascend: 4, database: 3, raw: 2}
+TARGETS = {compact: 42, readable: 32, jobs: 2, jsonl: 3, kineto: 8, ascend: 4, folders: 4, database: 3, raw: 2}
 """Each one's share of a run, in percent. An input of `jobs` is some forty frames."""

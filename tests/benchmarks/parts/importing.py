@@ -33,19 +33,20 @@ def measure(run):
         run.target(f"import's added memory over its ({name})", f"{memory:.2f}", "≤ 1", memory <= 1)
     table("Import", ["File", "MB", "Tool", "CPU seconds", "Peak MB", "MB added by loading"], rows)
     if run.large:
-        _linearity(run)
+        _linearity(run, "import", (250, 1000), _repeated)
+        _linearity(run, "a damaged import", (500,), _damaged)
 
 
-def _linearity(run):
+def _linearity(run, subject, sizes, make):
     """The machine drifts during a long import, so the small file is loaded over and over beside it."""
 
     def cost(path):
         (seconds, before, peak), size = _load(sys.executable, "launchtree", path), path.stat().st_size / 1e6
         return size, seconds, peak, seconds / size, (peak - before) / size
 
-    rows, small = [], _repeated(run, run.scaled(60, 2))
-    for wanted in (250, 1000):
-        path = _repeated(run, run.scaled(wanted, 3))
+    rows, small = [], make(run, run.scaled(60, 2))
+    for wanted in sizes:
+        path = make(run, run.scaled(wanted, 3))
         with ThreadPoolExecutor(1) as pool:
             loading, beside = pool.submit(cost, path), [cost(small)]
             while not loading.done():
@@ -58,9 +59,9 @@ def _linearity(run):
         ratios = [large / small for large, small in zip(costs, usual, strict=True)]
         rows.append((f"{size:,.0f}", f"{seconds:.1f}", f"{peak:,.0f}", *(f"{ratio:.2f}" for ratio in ratios)))
     header = ["MB", "CPU seconds", "Peak MB", "Time per MB", "Memory per MB"]
-    table(f"Import by size, over a file of {small_size:.0f} MB", header, rows)
+    table(f"{subject.capitalize()} by size, over a file of {small_size:.0f} MB", header, rows)
     for what, ratio in zip(("time", "memory"), ratios, strict=True):
-        what = f"import's {what} per MB, at {size:,.0f} MB over {small_size:.0f} MB"
+        what = f"{subject}'s {what} per MB, at {size:,.0f} MB over {small_size:.0f} MB"
         run.target(what, f"{ratio:.2f}", "linear: ≤ 1.25", ratio <= 1.25)
 
 
@@ -71,7 +72,17 @@ def _load(python, tool, path):
     return [float(word) for word in done.stdout.splitlines()[-1].split()]
 
 
-def _repeated(run, megabytes):
+def _damaged(run, megabytes):
+    """With a bare value in every kernel, and raw quotes and a backslash in the name of every ATen operator."""
+
+    def misprint(data):
+        data = data.replace(b'"blocks per SM":', b'"occupancy":inf,"blocks per SM":')
+        return data.replace(b'"name":"aten::', b'"name":"\\x "aten"::')
+
+    return _repeated(run, megabytes, misprint)
+
+
+def _repeated(run, megabytes, printed=bytes):
     """One recorded trace over and over, with times, ids and step numbers that go on."""
     trace = msgspec.json.decode(gzip.decompress(_SEED.read_bytes()))
     events = trace.pop("traceEvents")
@@ -83,7 +94,7 @@ def _repeated(run, megabytes):
     with path.open("wb") as file:
         file.write(msgspec.json.encode({**trace, "traceEvents": once})[:-2])
         while file.tell() < megabytes * 1e6:
-            file.write(b"," + msgspec.json.encode(events)[1:-1])
+            file.write(b"," + printed(msgspec.json.encode(events)[1:-1]))
             for event in events:
                 event["ts"] = round(event["ts"] + span, 3)
                 for holder, key in ((event, "id"), *((event.get("args", {}), key) for key in _IDS)):

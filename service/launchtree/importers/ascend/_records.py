@@ -70,6 +70,7 @@ class Timeline:
     ops: list[Op] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     pid: int | None = None
+    warnings: list[str] = field(default_factory=list)
     merged: bool = False
     """Whether it was in several files."""
     dropped: Counter[str] = field(default_factory=Counter)

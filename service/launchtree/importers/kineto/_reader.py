@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+import msgspec
+
 from launchtree.importers._numbers import natural
 from launchtree.importers._trace import Trace
 from launchtree.importers.kineto._calls import find_work
 from launchtree.importers.kineto._groups import Groups
+from launchtree.importers.kineto._mending import mend
 from launchtree.importers.kineto._ops import describe_calls
-from launchtree.importers.kineto._records import read_records
+from launchtree.importers.kineto._records import Records, read_records
 from launchtree.importers.kineto._steps import step_tags
 from launchtree.importers.kineto._timeline import Timeline
 from launchtree.wire._limits import MAX_RANK
@@ -15,7 +18,7 @@ from launchtree.wire._limits import MAX_RANK
 
 def read_kineto(data: bytes) -> Trace:
     """Reads one rank's JSON. Raises msgspec.DecodeError if that is broken, and ValueError if it is no such trace."""
-    records = read_records(data)
+    records, warnings = _read_or_mend(data)
     work = find_work(records)
     groups = Groups(records.distributed)
     timeline = Timeline(records)
@@ -37,4 +40,21 @@ def read_kineto(data: bytes) -> Trace:
         device=str(devices.most_common(1)[0][0]) if devices else None,
         dropped=records.dropped,
         capabilities=("operators",) if records.operators else (),
+        warnings=warnings,
     )
+
+
+def _read_or_mend(data: bytes) -> tuple[Records, list[str]]:
+    try:
+        return read_records(data), []
+    except msgspec.DecodeError as error:
+        fault = str(error)
+    mended, places = mend(data)
+    try:
+        if places:
+            count = f"{places:,} {'place' if places == 1 else 'places'}"
+            return read_records(mended), [f"warning: the profiler wrote invalid JSON, which was mended in {count}"]
+    except (msgspec.DecodeError, ValueError) as error:
+        # Only the first complaint has a position in the user's file.
+        fault = str(error) if "was truncated" in str(error) else fault
+    raise msgspec.DecodeError(fault)

@@ -42,6 +42,7 @@ class Merger:
         whole.framework += self._new(part.framework, astuple)
         whole.transfers += self._new(part.transfers, lambda step: (step.device, step.end_ns, step.rank, step.peer))
         whole.pid = whole.pid or part.pid
+        whole.warnings = whole.warnings or [f"{line} (in a file of this export)" for line in part.warnings]
         whole.dropped |= part.dropped
 
     def _new(self, records: list[R], identity: Callable[[R], object]) -> Iterator[R]:

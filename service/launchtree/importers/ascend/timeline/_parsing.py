@@ -4,6 +4,7 @@ A timeline is a Chrome trace whose "processes" are layers: the framework's, CANN
 the collective library's ops with their steps. A `connection_id` ties a device record to the host span that queued it.
 """
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from decimal import Decimal
@@ -39,6 +40,7 @@ class _Document(Struct, rename="camel"):
 _document = msgspec.json.Decoder(list[_Event] | _Document)
 _arguments = msgspec.json.Decoder(dict[str, Any] | None)
 _FRAMEWORK_SPANS = ("ProfilerStep#", "enumerate(DataLoader)")
+_NOT_FINITE = re.compile(rb'":(?<=[\w)%]":)\s*-?(?:NaN|Infinity)\b')
 
 
 Names = dict[tuple[str, int | str | None, int | str | None], str]
@@ -46,15 +48,14 @@ Names = dict[tuple[str, int | str | None, int | str | None], str]
 
 
 def parse_timeline(data: bytes, names: Names) -> Timeline:
-    document = _document.decode(data if data.isascii() else data.decode(errors="replace"))
-    events = document if isinstance(document, list) else document.trace_events
+    events, warnings = _read_or_mend(data)
     names |= {
         (event.name, event.pid, event.tid if event.name == "thread_name" else None): _text(_args(event).get("name"))
         for event in events
         if event.ph == "M" and event.name in ("process_name", "thread_name")
     }
     layers = {pid: name for (kind, pid, _), name in names.items() if kind == "process_name"}
-    timeline = Timeline()
+    timeline = Timeline(warnings=warnings)
     for event in events:
         if event.ph != "X":
             continue
@@ -72,6 +73,30 @@ def parse_timeline(data: bytes, names: Names) -> Timeline:
         except (ArithmeticError, ValueError, msgspec.ValidationError):
             timeline.dropped["bad_record"] += 1
     return timeline
+
+
+def _events(data: bytes) -> list[_Event]:
+    document = _document.decode(data if data.isascii() else data.decode(errors="replace"))
+    return document if isinstance(document, list) else document.trace_events
+
+
+def _read_or_mend(data: bytes) -> tuple[list[_Event], list[str]]:
+    """torch_npu writes a list in two goes, of which the second may be empty or never come, and it lets NaN through."""
+    try:
+        return _events(data), []
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError as error:
+        fault = str(error)
+    warning = "warning: the profiler wrote invalid JSON, which was mended"
+    data = _NOT_FINITE.sub(b'":null', data).rstrip()
+    if not data.endswith(b"]"):
+        warning += ": the list of events is not closed, so later ones may be missing"
+    data = data.removesuffix(b"]").rstrip().removesuffix(b",") + b"]"
+    try:
+        return _events(data), [warning]
+    except msgspec.DecodeError:
+        raise msgspec.DecodeError(fault) from None
 
 
 def _slice(event: _Event) -> Slice:

@@ -77,6 +77,7 @@ def translate(timeline: Timeline, format: str) -> Trace:
         pid=timeline.pid,
         device=None if device is None else str(device),
         dropped=+timeline.dropped,
+        warnings=timeline.warnings,
         likely_rank=device if device is not None and device <= MAX_RANK else None,
         capabilities=("operators",) if phases else (),
     )
