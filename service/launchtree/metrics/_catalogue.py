@@ -129,6 +129,7 @@ NODE_FINDINGS = _metric(
 )
 NODE_JOBS_HIT = _metric("node_jobs_hit", "gauge", ("node",), "The jobs that they are of. All replicas say the same.")
 NODE_LOST = _metric("node_lost_accelerator_seconds", "gauge", ("node",), "What they cost, times their jobs' ranks.")
+HISTORY_RECORDS = _metric("history_records", "gauge", (), "Records of the history that this replica holds.")
 HISTORY_DROPPED = _metric(
     "history_dropped_total", "counter", ("reason",), "Records of the history: `evicted`, `unreadable` or `too_large`."
 )

@@ -63,7 +63,7 @@ class Snapshot:
             self.series[metric][labels] = Buckets(value.bounds, value.counts[:], value.total)
 
     def add_history(self, history: History) -> None:
-        self.set(catalogue.CACHE_ENTRIES, ("history",), len(history))
+        self.set(catalogue.HISTORY_RECORDS, (), len(history))
         for reason, count in history.dropped.items():
             self.set(catalogue.HISTORY_DROPPED, (reason,), count)
 

@@ -29,6 +29,9 @@ def read_kineto(data: bytes) -> Trace:
     timeline.add_compute(work.compute)
     timeline.add_operators(records.operators)
     timeline.add_tags(step_tags(records.spans, records.dropped, records.operators, calls))
+    untimed = sum(kernel.times is None for kernel in records.kernels)
+    if 2 * untimed > len(records.kernels):  # A few are usual at the end of a window.
+        warnings.append(f"warning: {untimed:,} of its {len(records.kernels):,} kernels have no device times")
     devices = Counter(kernel.device for kernel in records.kernels)
     return Trace(
         format="kineto",
