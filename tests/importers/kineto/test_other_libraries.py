@@ -31,6 +31,9 @@ def test_nested_operators_are_one_launch_and_give_the_size(trees):
         ("_C_custom_ar::all_reduce", ([], [64], [64]), "all_reduce", 128),
         ("symm_mem::multimem_all_gather_out", ([64], [], [256]), "all_gather", 512),
         ("symm_mem::reduce_scatter_out", ([64], [], [], [16]), "reduce_scatter", 128),
+        ("sglang::reg_all_gather_into_tensor", ([256], [64], []), "all_gather", 512),
+        ("sglang::reg_reduce_scatter_tensor", ([16], [64], []), "reduce_scatter", 128),
+        ("aiter::all_gather", ([64],), "all_gather", 512),
         ("symm_mem::all_to_all_vdev", ([64], [64]), "all_to_all", None),
         ("aiter::all_reduce", (), "all_reduce", None),
     ],
@@ -68,6 +71,19 @@ def test_an_operator_that_only_wraps_pytorchs_call_changes_nothing(trees):
 )
 def test_compute_stays_compute(trees, events):
     assert trees(events) == []
+
+
+def test_symmetric_memorys_own_description_does_not_disturb_its_groups_numbers(trees):
+    name = "void (anonymous namespace)::multimem_one_shot_all_reduce_kernel<c10::BFloat16, 16>(c10::BFloat16*)"
+    described = params("symm_mem::multimem_one_shot_reduce", {"Seq": 0})
+    events = [*call(300, params(more={"Seq": 7})), *launched(305, NCCL)]
+    for ts in (100, 200):
+        events += [span("record_param_comms", ts, 20, described), *launched(ts + 5, name)]
+    assert [(tree.op, tree.group, tree.seq) for tree in trees(events)] == [
+        ("all_reduce", "0:symm_mem", 0),
+        ("all_reduce", "0:symm_mem", 1),
+        ("all_reduce", "0", 7),
+    ]
 
 
 def test_a_graphs_own_all_reduces_are_replayed_trees(trees):

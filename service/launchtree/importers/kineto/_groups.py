@@ -129,9 +129,9 @@ class Groups:
                 self._groups[UNNAMED] = Group(UNNAMED, self.world_size, range(self.world_size))
         return self._groups.get(UNNAMED)
 
-    def alias(self, name: str, group: Group) -> None:
+    def alias(self, name: str, group: Group) -> Group:
         """Declares a further group with the same members."""
-        self._groups[name] = Group(name, group.size, group.members, group.role)
+        return self._groups.setdefault(name, Group(name, group.size, group.members, group.role))
 
     def memberships(self) -> list[Membership]:
         events = []

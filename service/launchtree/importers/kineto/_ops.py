@@ -30,11 +30,17 @@ def _arguments(call: TracedCall) -> dict[str, Any]:
     return next((args for args in holders if args and text(args.get("Collective name"))), {})
 
 
+def _is_symmetric(args: dict[str, Any]) -> bool:
+    """Symmetric memory describes its calls as a group does, but with a `Seq` of 0 and not always by their operation."""
+    return str(args.get("Collective name")).startswith("symm_mem::")
+
+
 def _spelling(call: TracedCall, args: dict[str, Any]) -> str | None:
     if call.direct and not args:
         return operator_op(call.spans[-1].name)
     names = [text(args.get("Collective name")), *(span.name for span in call.spans), call.gloo and call.gloo.name]
-    names += [known.op for kernel in call.kernels if (known := known_kernel(kernel.name))]
+    by_kernel = [known.op for kernel in call.kernels if (known := known_kernel(kernel.name))]
+    names = [*by_kernel, *names] if _is_symmetric(args) else [*names, *by_kernel]
     return next((name for name in names if name and name != "record_param_comms"), None)
 
 
@@ -127,7 +133,11 @@ def describe_calls(calls: list[TracedCall], groups: Groups, dropped: Counter[str
     arguments = [_arguments(call) for call in calls]
     stated = [groups.stated(args) for args in arguments]
     numbers = _Numbers(
-        {g.id for g, args in zip(stated, arguments, strict=True) if g and natural(args.get("Seq")) is not None}
+        {
+            group.id
+            for group, args in zip(stated, arguments, strict=True)
+            if group and natural(args.get("Seq")) is not None and not _is_symmetric(args)
+        }
     )
     # Each group has a stream, or worker threads, of its own.
     streams = {(kernel.device, kernel.stream) for call in calls for kernel in call.kernels}
@@ -148,6 +158,8 @@ def describe_calls(calls: list[TracedCall], groups: Groups, dropped: Counter[str
             group = (only_nccl if is_nccl else only_gloo) if is_pytorchs and spelling else None
             if group is None and call.launched and _needs_every_rank(call, spelling):
                 group = groups.unnamed(len(streams) == 1)
+        if group and _is_symmetric(args):
+            group = groups.alias(f"{group.id[:200]}:symm_mem", group) if _needs_every_rank(call, spelling) else None
         info = _describe(call, args, group)
         if group:
             numbers.assign(info, call, args, group)

@@ -84,14 +84,20 @@ def size_from_arguments(args: dict[str, Any]) -> tuple[int | None, str | None]:
 
 
 def size_from_operators(op: str | None, group_size: int | None, nest: list[Span]) -> tuple[int | None, str | None]:
-    """Bytes and dtype, from the first tensor of another library's operator: its input, or an output of that size."""
+    """Bytes and dtype, from the tensors of another library's operator. Some take their output first."""
     for operator in nest:
-        tensors = zip(_listed(operator, "Input Dims"), _listed(operator, "Input type"), strict=False)
-        for shape, spelling in tensors:
-            if shape and _dtype(spelling)[1] and (elements := _elements(shape)) is not None:
-                # An all-to-all's buffers are larger than what it sends.
-                factor = {"all_gather": group_size, "all_to_all": None}.get(op or "", 1)
-                return _sized(elements * factor if factor else None, spelling)
+        given = zip(_listed(operator, "Input Dims"), _listed(operator, "Input type"), strict=False)
+        tensors = [(_elements(shape), spelling) for shape, spelling in given if shape and _dtype(spelling)[1]]
+        if tensors:
+            elements, spelling = tensors[0]
+            alike = [count for count, other in tensors if count and other == spelling]
+            if op == "all_to_all":  # Its buffers are larger than what it sends.
+                elements = None
+            elif op in ("all_gather", "reduce_scatter") and alike[1:]:
+                elements = max(alike)
+            elif op == "all_gather":
+                elements = elements * group_size if elements and group_size else None
+            return _sized(elements, spelling)
     return None, None
 
 
