@@ -11,6 +11,7 @@ from launchtree.core.join._shortcuts import route
 from launchtree.core.join._threads import ThreadCache
 from launchtree.core.measure._measurer import Measurer
 from launchtree.core.measure._tallies import JobTally
+from launchtree.wire._dumps import DUMP
 from launchtree.wire._frames import BESIDE_LIVE, UNCOVERED, WINDOW, Frame
 from launchtree.wire._summaries import Summary
 from launchtree.wire._trees import Tree
@@ -40,6 +41,7 @@ class Source:
         self.join = Join(Results(self.header, publishes=publishes), tally, tally.operators_of(first.rank))
         self.join.threads = {thread: ThreadCache(count) for thread, count in memory.counters.items()}
         self.join.first_number, memory.counters = memory.first_number, {}
+        self.join.timed = DUMP not in first.capabilities
         self.measurer = Measurer(first.rank)
 
     def count_into(self, tally: JobTally) -> None:
@@ -82,7 +84,7 @@ class Source:
     def _hand_on(self) -> list[Tree]:
         trees, batches = self.join.results.take()
         for batch in batches:
-            self.measurer.add(batch, self.tally)
+            self.measurer.add(batch, self.tally, timed=self.join.timed)
         for names in self.join.operators.values():
             names.trim()
         return trees

@@ -5,7 +5,7 @@ from collections import defaultdict
 from launchtree.core._limits import SECOND_NS
 from launchtree.core.compare._job import Group, Job, Match, Number
 from launchtree.core.compare._observations import Disagreed, Observations
-from launchtree.core.compare._presence import Watermarks
+from launchtree.core.compare._presence import Watermarks, is_dumped
 from launchtree.wire._summaries import Call
 
 _VOTING_NS = 2 * SECOND_NS
@@ -32,7 +32,7 @@ def conclude(group: Group, number: Number, match: Match) -> Observations:
 def conclude_overdue(job: Job, group: Group, watermarks: Watermarks) -> Observations:
     for number in sorted(group.disputed):
         match = group.open[number]
-        if job.live and watermarks.settled_ns >= (match.disputed_ns or 0) + _VOTING_NS:
+        if job.live and not is_dumped(job) and watermarks.settled_ns >= (match.disputed_ns or 0) + _VOTING_NS:
             yield from conclude(group, number, match)
 
 

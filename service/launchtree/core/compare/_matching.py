@@ -14,6 +14,7 @@ from launchtree.core.compare import _steps as steps
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Group, GroupKey, Job, Match, Number
 from launchtree.core.compare._observations import Agreed, GroupEnded, Observation, Observations
+from launchtree.core.compare._presence import is_dumped
 from launchtree.core.measure._uncompared import ONE_RANK, SHIFTED
 from launchtree.wire._summaries import Call
 
@@ -144,12 +145,14 @@ def _close_oldest(job: Job, group: Group, context: Context) -> Observations:
     if number in group.disputed:
         yield from disagreements.conclude(group, number, match)
     calls, figures = match.calls, context.figures
+    untimed = not match.finished and is_dumped(job)  # Its calls are compared by their descriptions alone.
     if match.disputed_ns is not None and disagreements.sides_of(match):
-        figures.compared_calls, job.life.has_compared = figures.compared_calls + match.finished, True
+        figures.compared_calls += len(calls) if untimed else match.finished
+        job.life.has_compared = True
         return
     group.agreed += 1
     yield Agreed(group)
-    if match.finished < len(calls):
+    if match.finished < len(calls) and not untimed:
         calls = {rank: call for rank, call in calls.items() if call.totals is not None}
     if len(calls) == 1:
         figures.uncompared[ONE_RANK] += 1
@@ -158,6 +161,6 @@ def _close_oldest(job: Job, group: Group, context: Context) -> Observations:
         return
     elif calls:
         figures.compared_calls, job.life.has_compared = figures.compared_calls + len(calls), True
-    if calls:
+    if calls and not untimed:
         figures.matches[len(calls) >= size > 0] += 1
         yield from steps.add_match(job, group, number, calls, size, context)

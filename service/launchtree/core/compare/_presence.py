@@ -4,9 +4,11 @@ Lag and a replay change when we hear of a rank, and never what it did. All that 
 """
 
 from dataclasses import dataclass, field
+from itertools import islice
 
 from launchtree.core._limits import MAX_CLOCK_STEP_NS
 from launchtree.core.compare._job import Job, Member
+from launchtree.wire._dumps import DUMP
 from launchtree.wire._frames import TIMED_OUT
 
 ORDERLY = ("exit", "closed")
@@ -94,6 +96,11 @@ def note_line(job: Job, member: Member, sent_at: int) -> None:
 def is_heard(job: Job, member: Member, watermarks: Watermarks) -> bool:
     """It has not fallen silent, in the log or in a file."""
     return not watermarks.has_vanished(member) and job.read_ns - member.read_at < watermarks.silence_ns
+
+
+def is_dumped(job: Job) -> bool:
+    """It is known from dumps, which come one after another and are judged once all have."""
+    return any(DUMP in member.capabilities for member in islice(job.members.values(), 1))
 
 
 def ranks_are_in_step(job: Job) -> bool:

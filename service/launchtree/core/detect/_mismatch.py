@@ -6,6 +6,8 @@ from launchtree.core.compare._job import GroupKey
 from launchtree.core.compare._observations import Agreed, Disagreed, GroupEnded, Observation
 from launchtree.core.detect._detector import Case, Detector, Verdict, Verdicts, without
 from launchtree.core.detect._evidence import caveats, described, evidence_of, named, step_of
+from launchtree.core.detect._stacks import place_of, stacks_of
+from launchtree.wire._dumps import call_note
 
 _AGREEMENTS = 100
 """After this many collectives without a dispute, a mismatch is over."""
@@ -57,6 +59,12 @@ class Mismatch(Detector):
             f"group {group.name}, where {named(job, right)} called {described(calls[right[0]])}"
             f"{caveats(job, len(calls), size)}"
         )
+        # Only a dump says which call its stack is of.
+        note = call_note(group.name, dispute.number[1])
+        placed = {rank for rank in calls if rank in job.members and job.members[rank].note == note}
+        stacks = stacks_of(job, placed.intersection(culprits or runner_up), placed)
+        if place := place_of(stacks, culprits or runner_up):
+            summary += f"; rank {stacks[0].ranks[0]} called it at {place}"
         return Verdict(
             onset=dispute.number,
             about=group.name,
@@ -64,6 +72,7 @@ class Mismatch(Detector):
             evidence=evidence,
             step=min((c.step for c in calls.values() if c.step is not None), default=step_of(job, calls)),
             summary=summary,
+            stacks=stacks,
             cause=dispute.field,
             critical=True,
         )

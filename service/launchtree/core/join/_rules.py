@@ -24,6 +24,8 @@ class Join:
         self.graphs = Graphs()
         self.results = results
         self.counts = counts
+        self.timed = True
+        """False for a dump, whose tasks never have executions."""
         self.operators = operators
         self.threads: dict[int, ThreadCache] = {}
         self.first_number = 0
@@ -169,7 +171,8 @@ class Join:
         """A task has run, or its execution has been given up."""
         execution = queued.execution
         if execution is None:
-            self.counts.drop("task_without_execution")
+            if self.timed:
+                self.counts.drop("task_without_execution")
         elif queued.compute:
             self.count_compute(queued, execution)
         tree = queued.tree

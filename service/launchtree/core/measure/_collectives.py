@@ -7,7 +7,7 @@ from launchtree.core.measure._uncompared import NO_TIMES, unmatchable
 from launchtree.wire._collectives import POINT_TO_POINT
 
 
-def count_collectives(runs: list[Finished], delays: list[int | None], tally: JobTally) -> None:
+def count_collectives(runs: list[Finished], delays: list[int | None], tally: JobTally, *, timed: bool) -> None:
     tally.trees += len(runs)
     for at, finished in enumerate(runs):
         tree, span = finished.tree, finished.span
@@ -19,8 +19,9 @@ def count_collectives(runs: list[Finished], delays: list[int | None], tally: Job
         if finished.run == 1 and not launch.synthetic:
             collective.launch.add(launch.end_ns - launch.begin_ns)
         if span is None:
-            tally.drop("unfinished_tree")
-            tally.uncompared[NO_TIMES] += 1
+            if timed:
+                tally.drop("unfinished_tree")
+                tally.uncompared[NO_TIMES] += 1
             continue
         if info.seq is None or info.group is None or info.peer is not None or info.op in POINT_TO_POINT:
             tally.uncompared[unmatchable(info)] += 1

@@ -19,7 +19,7 @@ class Measurer:
         """A live source has counted the same calls, so only what a recording adds to them counts."""
         self._rank = rank
 
-    def add(self, batch: Batch, tally: JobTally) -> None:
+    def add(self, batch: Batch, tally: JobTally, *, timed: bool) -> None:
         summariser = self.summariser
         for event in batch.others:
             if type(event) is StepTag:
@@ -45,7 +45,7 @@ class Measurer:
             delays = queue_delays(runs)
             summariser.note_finished(runs, delays)
             if not self.beside_live:
-                count_collectives(runs, delays, tally)
+                count_collectives(runs, delays, tally, timed=timed)
 
     def close(self, tally: JobTally) -> None:
         for step in self.steps.close(tally):

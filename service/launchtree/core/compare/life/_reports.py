@@ -4,6 +4,7 @@ from launchtree.core._limits import MAX_STACKS
 from launchtree.core.compare._job import Job, Member
 from launchtree.core.compare._presence import ORDERLY, STILL_THERE, Watermarks
 from launchtree.core.compare.life._pace import change_phase, count_phase
+from launchtree.wire._dumps import DUMP
 from launchtree.wire._endings import EXCEPTION, EXIT_STATUS, LAUNCHER, Ending, Stack
 from launchtree.wire._frames import TIMED_OUT
 from launchtree.wire._summaries import Summary
@@ -18,6 +19,8 @@ def note_process(job: Job, member: Member, summary: Summary) -> None:
         job.life.started_ns = min(job.life.started_ns or started_ns, started_ns)
     if summary.stack:
         member.stack = _shared(job, summary.stack)
+    if DUMP in summary.capabilities:
+        member.note = summary.note
     if summary.ending is not None:
         _note_ending(member, summary.ending, _on_jobs_clock(job, summary, summary.ending.time_ns))
     elif member.ending is None and ended_badly(member):

@@ -18,6 +18,7 @@ QUEUED = "queued it, but the device has not reached it"
 UNREPORTED = "ranks do not report, and may be the cause"
 UNSIZED = "its size is not reported"
 IN_PHASE = ", in the phase "
+NO_DUMP = "left no dump"
 ALL_JOINED = "which every rank has reached"
 
 BY_CAUSE: dict[str | None, str] = {
@@ -40,6 +41,7 @@ CASES = (
     Case("Look in the culprit's stack or log for a native call that holds the GIL.", MUTE, ended=True),
     Case("The culprit is stopped, or a native call holds its GIL. Get its stack with py-spy dump --native.", MUTE),
     Case("Check the culprit's device, its kernel log for Xid errors, and the kernels before that call.", QUEUED),
+    Case("Read the end of the culprit's log, and its node's kernel log. Check that no dump was left behind.", NO_DUMP),
     Case(_MISSING, UNREPORTED),
     Case(_MISSING, UNSIZED),
     Case("Check the firewall, MASTER_ADDR and the interfaces that the ranks use to reach each other.", ALL_JOINED),

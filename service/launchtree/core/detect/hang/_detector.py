@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from launchtree.core._words import duration
 from launchtree.core.compare._observations import JobEnded, Observation, Reported, TimePassed
-from launchtree.core.compare._presence import ORDERLY, Presence, ranks_are_in_step
+from launchtree.core.compare._presence import ORDERLY, Presence, is_dumped, ranks_are_in_step
 from launchtree.core.compare._waits import unfinished
 from launchtree.core.detect._detector import Detector, Verdict, Verdicts
 from launchtree.core.detect._evidence import step_of
@@ -31,9 +31,10 @@ from launchtree.core.detect.hang._advice import (
     VANISHED,
 )
 from launchtree.core.detect.hang._diagnosis import Diagnosis, diagnose, evidence_for
+from launchtree.core.detect.hang._dumps import notes_on_dumps, read_dumps
 from launchtree.core.detect.hang._limits import HANG_SECONDS, PHASE_SECONDS, START_SECONDS
 from launchtree.core.detect.hang._start import in_first_call, in_rendezvous
-from launchtree.wire._findings import SharedStack
+from launchtree.wire._findings import Finding, SharedStack
 from launchtree.wire._frames import PHASES, RENDEZVOUS, TIMED_OUT
 from launchtree.wire._summaries import Summary
 
@@ -64,6 +65,8 @@ class Hang(Detector):
     """The lengths of the last stalls of all ranks that ended by themselves."""
     resumed_at: dict[int, int] = field(default_factory=dict)
     """The clocks of the ranks that were still stalled when the last hang ended. A recovery takes time to reach them."""
+    doubt: str | None = None
+    """What a job's dumps left open."""
 
     def __post_init__(self) -> None:
         self._hang_ns, self._start_ns = HANG_SECONDS.ns(self.chosen), START_SECONDS.ns(self.chosen)
@@ -74,6 +77,8 @@ class Hang(Detector):
             self.unchecked += 1
             if self.unchecked < len(self.job.members):
                 return held
+        if type(observation) is JobEnded and is_dumped(self.job):
+            return self._judge_dumps()
         self.unchecked, known = 0, held.get(SUBJECT)
         verdict = self._follow(known) if known else self._find() if self.stalled else None
         if type(observation) is JobEnded:
@@ -84,11 +89,22 @@ class Hang(Detector):
         endings = {self.job.members[rank].ended for rank in self.waiters}
         return self.job.life.trouble_ns is None and (None in endings or (bool(endings) and endings <= set(ORDERLY)))
 
+    def notes(self) -> list[str]:
+        return [*notes_on_dumps(self.job), *filter(None, [self.doubt])] if is_dumped(self.job) else []
+
     def save(self) -> bytes:
         return msgspec.msgpack.encode(self.resumed_at) if self.resumed_at else b""
 
     def restore(self, data: bytes) -> None:
         self.resumed_at = msgspec.msgpack.decode(data, type=dict[int, int])
+
+    def _judge_dumps(self) -> Verdicts:
+        reading = read_dumps(self.job, self._mismatches(), self._hang_ns, CRITICAL_SECONDS.ns(self.chosen))
+        self.doubt = reading.doubt
+        return {SUBJECT: reading.verdict} if reading.verdict else {}
+
+    def _mismatches(self) -> list[Finding]:
+        return [finding for finding in self.open_findings if finding.kind == Mismatch.kind]
 
     def _note_stall(self, summary: Summary) -> None:
         rank, member = summary.rank, self.job.members[summary.rank]
@@ -205,8 +221,7 @@ class Hang(Detector):
 
     def _diagnose(self, waiting: list[int]) -> Diagnosis | None:
         presence = Presence(self.job, self.watermarks, waiting, min(self.stalled[rank] for rank in waiting))
-        mismatches = [finding for finding in self.open_findings if finding.kind == Mismatch.kind]
-        return diagnose(self.job, presence, self.watermarks, mismatches)
+        return diagnose(self.job, presence, self.watermarks, self._mismatches())
 
     def _all_stalled(self, limit_ns: int) -> Diagnosis | None:
         job = self.job

@@ -56,7 +56,7 @@ def _diagnose_rootless(
     if not full:
         wait = min(waits, key=lambda wait: len(wait.absent) / len(wait.waiting))
         culprits = wait.absent if len(wait.absent) < len(wait.waiting) else []
-        why = f"{_sitting(job, wait)} for {named(job, wait.absent)}, waiting in another call that cannot finish"
+        why = f"{sitting(job, wait)} for {named(job, wait.absent)}, waiting in another call that cannot finish"
         return Diagnosis("not_entered", culprits, wait, words.DEADLOCK + why)
     # The call that was entered first holds up those behind it.
     wait = max(full, key=lambda wait: (bool(wait.unreported), min(_sat_ns(job.members[r], wait) for r in wait.waiting)))
@@ -72,15 +72,15 @@ def _diagnose_rootless(
     if wait.unreported:
         if watermarks.may_hear_of_more_ranks(job):
             return None
-        why = f"{_sitting(job, wait)}; {wait.unreported} of its {wait.size} {words.UNREPORTED}"
+        why = f"{sitting(job, wait)}; {wait.unreported} of its {wait.size} {words.UNREPORTED}"
         return Diagnosis("silent", [], wait, why)
     if not wait.size and len(wait.present) < len(job.members):
-        why = f"{_sitting(job, wait)}; {words.UNSIZED}, so other ranks may be missing from it"
+        why = f"{sitting(job, wait)}; {words.UNSIZED}, so other ranks may be missing from it"
         return Diagnosis("silent", [], wait, why)
     if not all(rank in blocked or watermarks.stands_still(job.members[rank]) for rank in wait.present):
         return None
     return Diagnosis(
-        "in_transfer", [], wait, f"{_sitting(job, wait)}, which every rank has entered: check their links and devices"
+        "in_transfer", [], wait, f"{sitting(job, wait)}, which every rank has entered: check their links and devices"
     )
 
 
@@ -114,7 +114,7 @@ def _sat_ns(member: Member, wait: Wait) -> int:
     return (member.sent_at or 0) - min(since, default=member.moved_at)
 
 
-def _sitting(job: Job, wait: Wait) -> str:
+def sitting(job: Job, wait: Wait) -> str:
     verb = "waits" if len(wait.waiting) == 1 else "wait"
     return f"{named(job, wait.waiting)} {verb} in {wait.op or 'collective'} {wait.seq} of group {wait.group}"
 
@@ -136,7 +136,7 @@ def _blame(job: Job, roots: list[int], wait: Wait, blocked: int, watermarks: Wat
     else:
         cause, what = "silent", f"{has} {words.ERRED}"
     behind = f"; {blocked} ranks are held up in all" if blocked > len(wait.waiting) else ""
-    return Diagnosis(cause, roots, wait, f"{_sitting(job, wait)}, and {named(job, roots)} {what}{behind}")
+    return Diagnosis(cause, roots, wait, f"{sitting(job, wait)}, and {named(job, roots)} {what}{behind}")
 
 
 def evidence_for(job: Job, diagnosis: Diagnosis) -> Evidence:
