@@ -18,6 +18,7 @@ from launchtree.importers.kineto._mending import mend
 from launchtree.wire._decoding import FrameError, decode_frame
 from launchtree.wire._encoding import encode_compact, encode_readable
 from tests.fuzz import engine
+from tests.fuzz.flight import write_dumps
 from tests.fuzz.mutations import misprint, odd_value, spoil_bytes, spoil_document
 from tests.fuzz.nonsense import nonsense, simulated
 from tests.importers.ascend.database.test_exports import SMALL
@@ -215,5 +216,21 @@ def raw(rng, folder):
     return _import(rng, capture.write(folder))
 
 
-TARGETS = {compact: 42, readable: 32, jobs: 2, jsonl: 3, kineto: 8, ascend: 4, folders: 4, database: 3, raw: 2}
+def flight(rng, folder):
+    write_dumps(rng, folder)
+    return _import(rng, folder)
+
+
+TARGETS = {
+    compact: 39,
+    flight: 3,
+    readable: 32,
+    jobs: 2,
+    jsonl: 3,
+    kineto: 8,
+    ascend: 4,
+    folders: 4,
+    database: 3,
+    raw: 2,
+}
 """Each one's share of a run, in percent. An input of `jobs` is some forty frames."""

@@ -16,8 +16,10 @@ from launchtree.importers._jsonl import holds_frames
 from launchtree.importers._trace import ForeignFileError, InputError
 from launchtree.importers.ascend.database._export import MAGIC
 from launchtree.importers.ascend.raw._folder import PART, holds_records, rank_in_group, read_process
+from launchtree.importers.flight._document import is_dump, is_named_as_dump
 
 NOT_TRACES = "not a trace"
+UNREADABLE = "unreadable"
 
 _TRACE_NAME = re.compile(r"(trace_view|msprof[_\d]*(slice[_\d]*)?|.*[._]trace|rank[-_]?\d+)\.json")
 _DATABASE_NAME = re.compile(r"(msprof|ascend_pytorch_profiler)[_\d]*\.db")
@@ -61,6 +63,8 @@ class Outcome:
     used: list[Path] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)
     passed_over: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    dumps: list[Path] = field(default_factory=list)
+    """The Flight Recorder's. They are no candidates, since a job's dumps are read together."""
 
 
 def discover(root: Path, outcome: Outcome) -> list[Candidate]:
@@ -76,12 +80,17 @@ def discover(root: Path, outcome: Outcome) -> list[Candidate]:
     found = []
     for path in [root] if named else _walk(root, outcome):
         try:
-            found.append(_examine_raw(path) if path.is_dir() else _examine(path, named))
+            if path.is_dir():
+                found.append(_examine_raw(path))
+            elif is_named_as_dump(path) or is_dump(head := read_head(path)):
+                outcome.dumps.append(path)
+            else:
+                found.append(_examine(path, head, named))
         except InputError as error:
             if named or _TRACE_NAME.fullmatch(plain_name(path)) or isinstance(error, _CutDatabaseError):
                 outcome.errors.append(error)
             else:
-                outcome.passed_over[NOT_TRACES if isinstance(error, ForeignFileError) else "unreadable"].append(path)
+                outcome.passed_over[NOT_TRACES if isinstance(error, ForeignFileError) else UNREADABLE].append(path)
     traces = [candidate for candidate in found if candidate.format]
     _rank_by_folder(traces, absolute(root))
     if len(traces) > 1 and any(trace.rank is None for trace in traces):
@@ -152,8 +161,8 @@ def _examine_raw(folder: Path) -> Candidate:
     return Candidate(folder, CANN_FOLDER, False, capture, _recorded_rank(own) if rank is None else rank)
 
 
-def _examine(path: Path, named: bool) -> Candidate:
-    head, name = read_head(path), plain_name(path)
+def _examine(path: Path, head: bytes, named: bool) -> Candidate:
+    name = plain_name(path)
     if _DATABASE_NAME.fullmatch(name) and len(head) < len(MAGIC):
         raise _CutDatabaseError(f"{shown(path)}: cut short: the database ends early")
     if not head:

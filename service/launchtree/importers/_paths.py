@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from launchtree.importers._discovery import NOT_TRACES, Candidate, Outcome, absolute
+from launchtree.importers._dump_sets import plan_dumps, read_set
 from launchtree.importers._files import shown
 from launchtree.importers._formats import read_parts
 from launchtree.importers._jobs import SAME_RANK, SAME_RECORDING, Choice, plan_jobs
@@ -37,22 +38,30 @@ def read_paths(
     """
     outcome = Outcome()
     plans = plan_jobs(paths, outcome)
-    total, done = sum(len(plan.choices) for plan in plans), 0
+    sets = plan_dumps(outcome, {plan.name for plan in plans})
+    total, done = sum(len(plan.choices) for plan in plans) + sum(len(each.files) for each in sets), itertools.count()
     if len(plans) > 1:
         names = ", ".join(plan.name for plan in plans)
         note(f"the paths repeat ranks, so they are {len(plans)} {'attempts' if job else 'jobs'}: {names}")
     for plan in plans:
         reader = _JobReader(job or plan.name, plan.name if job and len(plans) > 1 else "", plan.ranks, note, outcome)
         for choice in plan.choices:
-            progress(done, total, choice[0].path)
-            done += 1
-            for frame in reader.read(choice):
-                frame.job = _fitted(job or frame.job)
-                if attempt:
-                    frame.attempt = _fitted(f"{frame.attempt}@{attempt}" if frame.attempt else attempt)
-                    frame.source = _fitted(f"{frame.source}@{attempt}")
-                yield frame
+            progress(next(done), total, choice[0].path)
+            yield from _renamed(reader.read(choice), job, attempt)
+    for each in sets:
+        own = _fitted(each.name) if job and len(plans) + len(sets) > 1 else ""
+        frames = read_set(each, job or each.name, own, outcome, note, lambda path: progress(next(done), total, path))
+        yield from _renamed(frames, job, attempt)
     _conclude(paths, outcome, note)
+
+
+def _renamed(frames: Iterator[Frame], job: str | None, attempt: str) -> Iterator[Frame]:
+    for frame in frames:
+        frame.job = _fitted(job or frame.job)
+        if attempt:
+            frame.attempt = _fitted(f"{frame.attempt}@{attempt}" if frame.attempt else attempt)
+            frame.source = _fitted(f"{frame.source}@{attempt}")
+        yield frame
 
 
 class _JobReader:
