@@ -79,7 +79,7 @@ def test_symmetric_memorys_own_description_does_not_disturb_its_groups_numbers(t
     events = [*call(300, params(more={"Seq": 7})), *launched(305, NCCL)]
     for ts in (100, 200):
         events += [span("record_param_comms", ts, 20, described), *launched(ts + 5, name)]
-    assert [(tree.op, tree.group, tree.seq) for tree in trees(events)] == [
+    assert [(tree.op, tree.group, tree.seq) for tree in sorted(trees(events), key=lambda tree: tree.begin_ns)] == [
         ("all_reduce", "0:symm_mem", 0),
         ("all_reduce", "0:symm_mem", 1),
         ("all_reduce", "0", 7),
