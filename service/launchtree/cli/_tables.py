@@ -124,12 +124,17 @@ def _print_job(console: Console, report: Report, job: str) -> None:
         ),
     )
     ranks = sorted((row for row in report.ranks if row.job == job), key=lambda row: -row.caused_wait_ns)
+    is_known = any(row.wait_ns or row.caused_wait_ns for row in ranks)
     print_table(
         console,
         f"Ranks of {job}" + (f", the {_MOST_RANKS} that cost most" if ranks[_MOST_RANKS:] else ""),
         (">rank", "node", ">waited", ">made others wait"),
         (
-            (str(row.rank), row.node or "-", time_or_dash(row.wait_ns), time_or_dash(row.caused_wait_ns))
+            (
+                str(row.rank),
+                row.node or "-",
+                *(duration(ns) if is_known else "-" for ns in (row.wait_ns, row.caused_wait_ns)),
+            )
             for row in ranks[:_MOST_RANKS]
         ),
     )

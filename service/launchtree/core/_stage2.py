@@ -175,6 +175,8 @@ class Stage2:
         self._judge(job, entries.close_all(job, context), context.tally)
         attempts.decide(job, self.watermarks, final=True)
         self._judge(job, [JobEnded()], context.tally)
+        if self.findings_of(job).open:
+            attempts.note_stopped(job)
         self.findings_of(job).end()
         matching.discount(job, {r for each in self.findings_of(job).detectors for r in each.doubted()}, context)
         for group in job.groups.values():

@@ -11,7 +11,10 @@ import pytest
 
 from launchtree.importers._paths import read_paths
 from launchtree.stream._embedded import Embedded
+from tests.components import wait_until
 from tests.importers.flight.dumps import RECORDED, SECOND_NS, noted, report, verdicts
+from tests.running import RECORDED
+from tests.serving import Service, launchtree
 
 RIGHT = {
     "healthy": [],
@@ -97,3 +100,12 @@ def test_the_installed_pytorch_writes_dumps_that_are_read(tmp_path):
     subprocess.run(command, check=True, timeout=150, capture_output=True, env=os.environ | {"TIMEOUT_SECONDS": "60"})
     for form in ("pickle", "json"):
         assert verdicts(report(tmp_path / "dtype" / form)) == RIGHT["dtype"]
+
+
+def test_dumps_that_are_replayed_to_a_service_give_the_hang_and_a_failed_attempt():
+    folder = RECORDED.with_name("flight")
+    with Service() as service:
+        for job in ("healthy", "sleeps"):
+            launchtree("replay", folder / job / "pickle", "--job", job, "--url", service.url)
+        wait_until(lambda: [row["state"] for row in service.json("/v1/jobs")] == ["finished", "failed"])
+        assert [(each["job"], each["kind"], each["ranks"]) for each in service.findings()] == [("sleeps", "hang", [2])]

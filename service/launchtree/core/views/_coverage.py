@@ -19,7 +19,7 @@ _WHY = {
         "have no known place in their group's order. Record CPU activity too, and whole steps, with a profiler schedule"
     ),
     reasons.POINT_TO_POINT: "are sends and receives, which count in a step's time and are not matched one by one",
-    reasons.ONE_RANK: "were reported by one rank only. Give the traces of all ranks, of the same steps",
+    reasons.ONE_RANK: "were reported by one rank only. Give the files of all ranks, of the same steps",
     reasons.SHIFTED: (
         "have guessed numbers that do not line up with their peers'. Start the profiler in the same step on all "
         "ranks, after a warm-up step"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from launchtree.core._limits import SECOND_NS
 from launchtree.core.compare._job import Job, Outcome, Pace
-from launchtree.core.compare._presence import Watermarks
+from launchtree.core.compare._presence import Watermarks, is_dumped
 from launchtree.core.compare.life._outcome import FAILED, FINISHED, outcome_of
 from launchtree.core.compare.life._pace import is_under_way, stalled_ns
 from launchtree.core.compare.life._reports import end_those_gone
@@ -58,6 +58,12 @@ def decide(job: Job, watermarks: Watermarks, *, final: bool = False) -> None:
             stalled_ns(job, watermarks.standstill_ns),
         )
         life.outcome = outcome_of(job, watermarks, final=final)
+
+
+def note_stopped(job: Job) -> None:
+    """It has ended with a finding open. Dumps say nothing of how ranks ended, but a job that they show stuck failed."""
+    if is_dumped(job) and job.life.outcome is not None:
+        job.life.outcome.state = FAILED
 
 
 def all_have_ended(job: Job) -> bool:
