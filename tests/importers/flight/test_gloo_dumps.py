@@ -13,7 +13,6 @@ from launchtree.importers._paths import read_paths
 from launchtree.stream._embedded import Embedded
 from tests.components import wait_until
 from tests.importers.flight.dumps import RECORDED, SECOND_NS, noted, report, verdicts
-from tests.running import RECORDED
 from tests.serving import Service, launchtree
 
 RIGHT = {
@@ -103,9 +102,8 @@ def test_the_installed_pytorch_writes_dumps_that_are_read(tmp_path):
 
 
 def test_dumps_that_are_replayed_to_a_service_give_the_hang_and_a_failed_attempt():
-    folder = RECORDED.with_name("flight")
     with Service() as service:
         for job in ("healthy", "sleeps"):
-            launchtree("replay", folder / job / "pickle", "--job", job, "--url", service.url)
+            launchtree("replay", RECORDED / job / "pickle", "--job", job, "--url", service.url)
         wait_until(lambda: [row["state"] for row in service.json("/v1/jobs")] == ["finished", "failed"])
         assert [(each["job"], each["kind"], each["ranks"]) for each in service.findings()] == [("sleeps", "hang", [2])]

@@ -98,13 +98,13 @@ def test_a_late_rank_that_cannot_be_compared_gets_no_all_clear(tmp_path, capsys)
     text, page = said(engine, capsys)
     for each in (text, page):
         assert "Nothing was compared across ranks (none of 160 collective calls)" in each
-        assert "160 of its calls name no group" in each and "Record CPU activity too" in each
+        assert "160 of its calls named no group" in each and "Record CPU activity too" in each
     assert ALL_CLEAR not in page and "whose ranks could not be compared" in page
 
 
 def test_one_ranks_file_alone_gets_no_all_clear(capsys):
     text, page = said(run_frames(read_paths([RECORDED / "nccl-ddp-healthy" / "rank0.pt.trace.json.gz"]))[0], capsys)
-    assert all("16 of its calls were reported by one rank only" in each for each in (text, page))
+    assert all("16 of its calls came from one rank only" in each for each in (text, page))
     assert ALL_CLEAR not in page
 
 

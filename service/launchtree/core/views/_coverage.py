@@ -8,20 +8,20 @@ from launchtree.core.measure import _uncompared as reasons
 
 _WHY = {
     reasons.NO_TIMES: (
-        "have no device times. Let the device finish before the profiler stops; if all are zero, see the job's log "
-        "for a CUPTI or ROCm error, and try another version of PyTorch"
+        "had no device times. A few are usual where a job or a profiler stops. If all lack them, look in the job's "
+        "log for a CUPTI or ROCm error, and try another version of PyTorch"
     ),
     reasons.NO_GROUP: (
-        "name no group, and could be of several. Record CPU activity too, with a recent PyTorch. Calls that bypass "
+        "named no group, and could be of several. Record CPU activity too, with a recent PyTorch. Calls that bypass "
         "torch.distributed never name one, so mark the steps with the profiler's step()"
     ),
     reasons.NO_NUMBER: (
-        "have no known place in their group's order. Record CPU activity too, and whole steps, with a profiler schedule"
+        "had no known place in their group's order. Record CPU activity too, and whole steps, with a profiler schedule"
     ),
-    reasons.POINT_TO_POINT: "are sends and receives, which count in a step's time and are not matched one by one",
-    reasons.ONE_RANK: "were reported by one rank only. Give the files of all ranks, of the same steps",
+    reasons.POINT_TO_POINT: "went from one rank to another. Those count in their step, and are not matched one by one",
+    reasons.ONE_RANK: "came from one rank only. Give the files of all ranks, of the same steps",
     reasons.SHIFTED: (
-        "have guessed numbers that do not line up with their peers'. Start the profiler in the same step on all "
+        "had guessed numbers that did not line up with their peers'. Start the profiler in the same step on all "
         "ranks, after a warm-up step"
     ),
 }
