@@ -53,7 +53,7 @@ def _remarks(report: Report) -> Iterator[str]:
     yield report.compared.sentence()
     jobs = {row.job: row.compared for row in report.jobs}
     if len(jobs) > 1:
-        yield from (f"Note: {job}: {compared.sentence()}" for job, compared in jobs.items() if not compared.is_most)
+        yield from (f"Note: {job}: {compared.sentence()}" for job, compared in jobs.items() if not compared.sure)
     yield from (f"Not compared in {row.job}: {row.why}" for row in report.not_compared)
     yield from (f"Note: {note}" for note in report.notes)
 

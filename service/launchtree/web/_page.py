@@ -4,7 +4,7 @@ from math import ceil
 
 from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._comparison import Comparison, compared, side_of
-from launchtree.core.views._coverage import Compared
+from launchtree.core.views._coverage import total_of
 from launchtree.core.views._job_life import life_of
 from launchtree.core.views._listing import lines_of, searched_text
 from launchtree.core.views._nodes import nodes_of
@@ -58,13 +58,14 @@ def saved_page(cluster: Cluster) -> bytes:
     findings = sorted((each for findings in cluster.findings.values() for each in findings), key=urgency)
     lives = [life for line in lines[:SAVED_JOBS] if (life := life_of(cluster, line.job))]
     present = {("job", life.line.job) for life in lives} | {("finding", f.id) for f in findings[:_SAVED_FINDINGS]}
-    amounts = [figures.compared for line in lines if (figures := cluster.figures(line.job))]
+    compared = total_of([figures.compared for line in lines if (figures := cluster.figures(line.job))])
+    is_sure = compared.sure and not (cluster.notes or any(life.notes for life in lives))
     hit = [row for row in nodes if row.findings]
     return render(
         "views/saved.html",
         cluster=cluster,
-        headline=headline(findings, "finding", lines, is_sure=bool(amounts) and all(each.is_most for each in amounts)),
-        compared=sum(amounts, Compared()),
+        headline=headline(findings, "finding", lines, is_sure=is_sure),
+        compared=compared,
         lines=lines,
         searched_text=searched_text,
         findings=findings[:_SAVED_FINDINGS],

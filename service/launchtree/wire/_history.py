@@ -133,9 +133,8 @@ class Share(Entry, kw_only=True, tag="share"):
     steps: list[StepSums]
     bandwidths: list[BandwidthSums]
     operators: list[OperatorSums]
-    compared_calls: int
-    compared_steps: int
-    uncompared: dict[str, int]
+    coverage: dict[str, int]
+    """What was compared, and the calls that were not, by reason."""
 
 
 class Resolved(Entry, kw_only=True, tag="finding"):

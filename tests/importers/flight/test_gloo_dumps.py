@@ -69,7 +69,7 @@ def test_a_victim_without_a_dump_is_named_and_not_blamed():
 
 def test_calls_count_as_compared_although_they_have_no_times():
     analysis = report(RECORDED / "sleeps" / "pickle")
-    assert [(row.reason, row.calls) for row in analysis.not_compared] == [("one_rank", 1)]
+    assert [(row.reason, row.calls) for row in analysis.not_compared] == [("one_rank", 1), ("not_reported", 1)]
     assert not analysis.dropped
 
 

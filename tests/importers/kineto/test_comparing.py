@@ -1,5 +1,6 @@
 """What a report says of traces whose ranks can be compared only in part, wrongly, or not at all."""
 
+import gzip
 import json
 import random
 
@@ -8,6 +9,7 @@ import pytest
 from launchtree.cli._tables import print_report
 from launchtree.importers._paths import read_paths
 from launchtree.web._page import saved_page
+from tests.core.making import MS, blocking_job
 from tests.importers.kineto.traces import PAIR, WORLD, kernel, runtime, span
 from tests.running import RECORDED, run_frames
 
@@ -89,7 +91,8 @@ def test_a_replay_whose_kernels_are_lost_shifts_no_later_one(tmp_path, lost):
     ranks = job(0, late=1, graphs=True)
     ranks[2][lost] = ranks[2][lost][:1]
     engine = engine_of(tmp_path, ranks)
-    assert (found(engine), engine.report().not_compared) == ([("straggler", [1])], [])
+    assert found(engine) == [("straggler", [1])]
+    assert [(row.reason, row.calls) for row in engine.report().not_compared] == [("not_reported", 1)]
 
 
 def test_a_late_rank_that_cannot_be_compared_gets_no_all_clear(tmp_path, capsys):
@@ -100,6 +103,74 @@ def test_a_late_rank_that_cannot_be_compared_gets_no_all_clear(tmp_path, capsys)
         assert "Nothing was compared across ranks (none of 160 collective calls)" in each
         assert "160 of its calls named no group" in each and "Record CPU activity too" in each
     assert ALL_CLEAR not in page and "whose ranks could not be compared" in page
+
+
+def edited(folder, name, change):
+    """A real recording, with `change(rank, events)` for each rank's events."""
+    for rank in range(4):
+        trace = json.loads(gzip.decompress((RECORDED / name / f"rank{rank}.pt.trace.json.gz").read_bytes()))
+        trace["traceEvents"] = change(rank, sorted(trace["traceEvents"], key=lambda event: event["ts"]))
+        (folder / f"rank{rank}.json").write_text(json.dumps(trace))
+    return run_frames(read_paths([folder]))[0]
+
+
+def is_nccl(event):
+    return event.get("cat") == "kernel" and "nccl" in event["name"]
+
+
+def cuda_only(rank, events):
+    kept = [event for event in events if event.get("cat") in ("kernel", "cuda_runtime", "cuda_driver")]
+    return [e | {"args": {key: e["args"][key] for key in ("correlation", "stream") if key in e["args"]}} for e in kept]
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [("nccl-fsdp-slow-host-rank3", [3]), ("nccl-ddp-slow-device-rank1", [1]), ("nccl-ddp-healthy", [])],
+)
+def test_real_recordings_of_cuda_activity_alone_have_their_stragglers_named(tmp_path, name, ranks):
+    engine = edited(tmp_path, name, cuda_only)
+    assert (found(engine), engine.report().not_compared) == ([("straggler", [rank]) for rank in ranks], [])
+
+
+@pytest.mark.parametrize("culprit", [0, 1, 2, 3])
+def test_a_first_kernel_that_one_rank_lost_gives_no_all_clear(tmp_path, capsys, culprit):
+    def change(rank, events):
+        first = next(filter(is_nccl, events))
+        return cuda_only(rank, [event for event in events if event is not first or rank != culprit])
+
+    engine = edited(tmp_path, "nccl-ddp-slow-input-rank2", change)
+    assert found(engine) in ([], [("straggler", [2])])
+    assert engine.report().not_compared and ALL_CLEAR not in said(engine, capsys)[1]
+
+
+@pytest.mark.parametrize(("how", "reason"), [("zeroed", "no_device_times"), ("lost", "not_reported")])
+def test_a_rank_whose_waiting_was_not_recorded_is_not_accused_of_not_waiting(tmp_path, capsys, how, reason):
+    def change(rank, events):
+        spoilt = {id(event) for event in list(filter(is_nccl, events))[::2]} if rank == 1 else ()
+        return [
+            e | {"ts": 0, "dur": 0} if id(e) in spoilt else e for e in events if how != "lost" or id(e) not in spoilt
+        ]
+
+    engine = edited(tmp_path, "nccl-ddp-healthy", change)
+    assert (found(engine), [(row.reason, row.calls) for row in engine.report().not_compared]) == ([], [(reason, 8)])
+    assert "too little for an all-clear" in said(engine, capsys)[0]
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_graphs_of_separate_groups_that_look_alike_give_no_all_clear(tmp_path, capsys, tags):
+    slow, fine = job(0, late=1, graphs=True, tags=tags), job(0, graphs=True, tags=tags)
+    engine = engine_of(tmp_path, slow[:2] + fine[2:], (WORLD, PAIR))
+    assert found(engine) in ([], [("straggler", [1])])
+    assert "no_group" in {row.reason for row in engine.report().not_compared}
+    assert ALL_CLEAR not in said(engine, capsys)[1]
+
+
+def test_a_rank_that_cost_much_in_few_steps_is_noted(capsys):
+    def pause(step, rank):
+        return 3000 * MS * (step == 5 and rank == 2)
+
+    text, page = said(run_frames(blocking_job(pause))[0], capsys)
+    assert "rank 2 cost the others much time, but in too few steps" in text and ALL_CLEAR not in page
 
 
 def test_one_ranks_file_alone_gets_no_all_clear(capsys):

@@ -51,9 +51,6 @@ def sides_of(match: Match) -> tuple[str, list[list[int]]] | None:
 
 def is_shifted(calls: dict[int, Call]) -> bool:
     """Where numbers are guessed, calls that differ are other collectives, and no disagreement."""
-    first = next(iter(calls.values()))
-    if not first.guessed:
-        return False
     ops, sizes = {call.op for call in calls.values()}, {call.bytes for call in calls.values()}
     return len(ops - {None}) > 1 or (len(sizes - {None}) > 1 and not any(map(_may_differ, calls.values())))
 

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from launchtree.core._seen import Seen
+from launchtree.core.compare._alignment import Alignment
 from launchtree.core.compare._table import Account, Ledger, Series
 from launchtree.wire._endings import Ending, Stack
 from launchtree.wire._events import Membership
@@ -151,6 +152,9 @@ class Group(Struct, gc=False):
     marks: dict[int, tuple[int, Totals]] = {}
     """Each rank's clock and sums at the end of the last step."""
     caused_ns: dict[int, int] = {}
+    alignment: Alignment | None = None
+    latest_ns: float = 0
+    """The most that a rank has come late of late. Like `alignment`, it is for guessed numbers, and is not stored."""
 
     @property
     def key(self) -> GroupKey:

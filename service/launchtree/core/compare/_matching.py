@@ -11,11 +11,13 @@ from heapq import heappop, heappush
 from launchtree.core._limits import MAX_GROUPS_OF_JOB, SECOND_NS
 from launchtree.core.compare import _disagreements as disagreements
 from launchtree.core.compare import _steps as steps
+from launchtree.core.compare._alignment import Alignment
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Group, GroupKey, Job, Match, Number
 from launchtree.core.compare._observations import Agreed, GroupEnded, Observation, Observations
 from launchtree.core.compare._presence import is_dumped
-from launchtree.core.measure._uncompared import ONE_RANK, SHIFTED
+from launchtree.core.measure._tallies import JobTally
+from launchtree.core.measure._uncompared import NO_GROUP, ONE_RANK, SHIFTED
 from launchtree.wire._summaries import Call
 
 _NEWCOMER_NS = 3 * SECOND_NS
@@ -118,6 +120,9 @@ def _new_group(job: Job, call: Call, context: Context) -> Generator[Observation,
 def _close_group(job: Job, group: Group, context: Context) -> Observations:
     while group.order:
         yield from _close_oldest(job, group, context)
+    if group.size is None and group.alignment and group.alignment.seems_several():
+        context.figures.uncompared[NO_GROUP] += group.alignment.calls
+    group.alignment = None
     yield from steps.end_step(job, group, context, final=True)
 
 
@@ -156,11 +161,23 @@ def _close_oldest(job: Job, group: Group, context: Context) -> Observations:
         calls = {rank: call for rank, call in calls.items() if call.totals is not None}
     if len(calls) == 1:
         figures.uncompared[ONE_RANK] += 1
-    elif calls and disagreements.is_shifted(calls):
-        figures.uncompared[SHIFTED] += len(calls)
-        return
     elif calls:
-        figures.compared_calls, job.life.has_compared = figures.compared_calls + len(calls), True
+        figures.missing_calls += max(0, size - len(calls))
+        guessed = not untimed and next(iter(calls.values())).guessed
+        calls = _in_step(group, calls, figures) if guessed else calls
+        if calls:
+            figures.compared_calls, job.life.has_compared = figures.compared_calls + len(calls), True
     if calls and not untimed:
         figures.matches[len(calls) >= size > 0] += 1
         yield from steps.add_match(job, group, number, calls, size, context)
+
+
+def _in_step(group: Group, calls: dict[int, Call], figures: JobTally) -> dict[int, Call]:
+    """Of calls with one guessed number, those that are of one collective, as far as that can be told."""
+    if group.alignment is None or not calls.keys() <= set(group.alignment.ranks):
+        group.alignment = Alignment(sorted(calls))
+    kept = group.alignment.in_step(calls)
+    kept = {} if len(kept) < 2 or disagreements.is_shifted(kept) else kept
+    if len(kept) < len(calls):
+        figures.uncompared[SHIFTED] += len(calls) - len(kept)
+    return kept

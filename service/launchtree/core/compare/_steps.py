@@ -21,6 +21,7 @@ _SHORTEST_LIVE_STEP_NS = SECOND_NS // 4
 _LONGEST_GUESSED_STEP_NS = 30 * SECOND_NS
 _MAX_MATCHES = 100_000
 _LEAST_LATE_NS = 10**5
+_FADING = 0.99
 
 
 def add_match(
@@ -31,7 +32,8 @@ def add_match(
     call = calls[last_rank]
     signature = (call.op, None if call.uneven else call.bytes)
     length_ns = _length_ns(group, last_rank, call)
-    if _starts_step(group, call, signature, length_ns):
+    is_unmarked = call.guessed and not (job.live or group.has_steps or call.starts_step)
+    if _starts_step(group, call, signature, length_ns) and not (is_unmarked and _is_uneventful(group, length_ns)):
         if job.live and 0 <= length_ns < _SHORTEST_LIVE_STEP_NS and group.step.matches < _MAX_MATCHES:
             _next_step(group.step)
         else:
@@ -106,6 +108,18 @@ def _starts_step(group: Group, call: Call, signature: Signature, length_ns: int)
     # Without step tags, a step is over when the rarest of its recurring collectives comes again.
     count = group.counts[signature]
     return all(group.counts[other] >= count or group.counts[other] == 1 for other in current.signatures)
+
+
+def _is_uneventful(group: Group, length_ns: int) -> bool:
+    """A trace without marks can have a hundred like collectives in a step, and a straggler be late for one of them.
+
+    So there a step goes on until some rank has been about as late as ranks lately are.
+    """
+    late_ns = max((lateness.most_ns for lateness in group.step.late.values()), default=0)
+    is_event = 4 * late_ns >= group.latest_ns
+    # Profilers start one after another, which the first collectives make up for.
+    group.latest_ns = max(_FADING * group.latest_ns, late_ns) if group.agreed > 3 else 0
+    return not is_event and length_ns <= _LONGEST_GUESSED_STEP_NS and group.step.matches < _MAX_MATCHES
 
 
 def _count_transfer(call: Call, size: int, context: Context) -> None:

@@ -45,6 +45,8 @@ class JobTally(Counts):
         """Collectives matched across some of their ranks, and across all."""
         self.compared_calls = 0
         self.compared_steps = 0
+        self.missing_calls = 0
+        """Those that matched collectives lacked."""
         self.uncompared: Counter[str] = Counter()
         """Calls, by reason."""
         self.findings: Counter[str] = Counter()

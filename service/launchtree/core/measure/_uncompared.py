@@ -4,7 +4,7 @@ from launchtree.wire._collectives import POINT_TO_POINT as _TRANSFERS
 from launchtree.wire._events import OpInfo
 
 NO_TIMES, NO_GROUP, NO_NUMBER, POINT_TO_POINT = "no_device_times", "no_group", "no_number", "point_to_point"
-ONE_RANK, SHIFTED = "one_rank", "shifted"
+ONE_RANK, SHIFTED, NOT_REPORTED = "one_rank", "shifted", "not_reported"
 """Stage 2 finds these."""
 
 

@@ -18,6 +18,12 @@ def notes_on(job: Job, detectors: Iterable[Detector]) -> list[str]:
         notes.append(f"{job.name}: only part of {len(partial) - 4} more groups reported")
     if not partial and len(job.members) < job.world_size:
         notes.append(f"{job.name}: only part of the job reported, {len(job.members)} of {job.world_size} ranks")
+    notes += [
+        f"{job.name}: the ranks of group {group.name} made different numbers of calls, and only their order tells them "
+        "apart; if a profiler lost an early one, a late rank can have been missed"
+        for group in job.groups.values()
+        if not job.live and len(set(group.reached.values())) > 1 and all(size is None for _, size in group.counts)
+    ][:4]
     if uncovered := [rank for rank, member in job.members.items() if member.uncovered]:
         notes.append(
             f"{job.name}: ranks {rank_list(uncovered)} could not be hooked, so nothing is known of their health"

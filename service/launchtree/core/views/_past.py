@@ -3,6 +3,7 @@
 from msgspec.structs import asdict
 
 from launchtree.core.views._cluster import Cluster
+from launchtree.core.views._coverage import total_of
 from launchtree.core.views._nodes import nodes_of
 from launchtree.core.views._report import JobRow, Report
 from launchtree.core.views.history._shares import figures_of
@@ -16,7 +17,6 @@ def report_of(cluster: Cluster) -> Report:
         figures = cluster.figures(job) or figures_of([])
         courses = (course for attempt in attempts if (course := cluster.detail(Course, attempt)))
         ranks = sorted({rank for course in courses for first, last in course.ranks for rank in range(first, last + 1)})
-        report.compared += figures.compared
         report.not_compared += figures.not_compared
         report.jobs += [
             JobRow(
@@ -30,4 +30,5 @@ def report_of(cluster: Cluster) -> Report:
             )
             for attempt in attempts
         ]
+    report.compared = total_of(list({row.job: row.compared for row in report.jobs}.values()))
     return report

@@ -10,7 +10,7 @@ from launchtree.core.compare._job import Job
 from launchtree.core.measure._histograms import CollectiveTally, size_class
 from launchtree.core.measure._steps import Step
 from launchtree.core.measure._tallies import INTERNAL_ERROR, Tallies
-from launchtree.core.views._coverage import Compared, NotCompared, compared_of, not_compared_of
+from launchtree.core.views._coverage import Compared, NotCompared, counts_of, coverage_of, total_of
 from launchtree.core.views._jobs import AttemptRow, attempt_rows, row_of
 from launchtree.core.views._nodes import NodeRow
 from launchtree.core.views._notes import notes_on
@@ -105,9 +105,8 @@ def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Re
     unlisted = {job.name: job for job in stage.jobs.values()}
     for name, tally in tallies.jobs.items():
         ranks = sorted(nodes.get(name, ()))
-        compared = compared_of(tally.trees, tally.compared_calls, tally.compared_steps, tally.uncompared)
-        report.compared += compared
-        report.not_compared += not_compared_of(name, tally.uncompared)
+        compared, not_compared = coverage_of(name, tally.trees, counts_of(tally))
+        report.not_compared += not_compared
         report.jobs += [
             JobRow(
                 **asdict(row),
@@ -137,6 +136,7 @@ def build_report(tallies: Tallies, stage: Stage2, findings: list[Finding]) -> Re
             for operator, t in sorted(names.items())
             if t.count or t.device_ns
         ]
+    report.compared = total_of(list({row.job: row.compared for row in report.jobs}.values()))
     dropped = Counter(tallies.dropped()) + Counter(lost_frame=sum(tally.lost_frames for tally in tallies.jobs.values()))
     report.dropped = dict(sorted(dropped.items()))
     return report

@@ -118,15 +118,21 @@ class Groups:
             groups = [group for group in groups if backend in (group.backends or backend)]
         return groups[0] if len(groups) == 1 else None
 
-    def unnamed(self, looks_like_one: bool) -> Group | None:
+    def are_all_alike(self) -> bool:
         """If each of this rank's groups is all ranks or itself alone, it does not matter which one a collective is of.
 
         Groups that it is not in do not matter either: their members leave these collectives out, and shift no number.
         """
-        if UNNAMED not in self._groups and self.world_size and (self._configured or looks_like_one):
-            groups = [group for group in self._groups.values() if "nccl" in (group.backends or "nccl")]
-            if all(group.size in (1, self.world_size) for group in groups):
+        groups = [group for group in self._groups.values() if "nccl" in (group.backends or "nccl")]
+        return self._configured and all(group.size in (1, self.world_size) for group in groups)
+
+    def unnamed(self, looks_like_one: bool) -> Group | None:
+        """Where the file lists no groups, it has no size: the ranks may be in several that look alike."""
+        if UNNAMED not in self._groups and self.world_size:
+            if self.are_all_alike():
                 self._groups[UNNAMED] = Group(UNNAMED, self.world_size, range(self.world_size))
+            elif looks_like_one and not self._configured and set(self._groups) <= {_DEFAULT}:
+                self._groups[UNNAMED] = Group(UNNAMED)
         return self._groups.get(UNNAMED)
 
     def alias(self, name: str, group: Group) -> Group:

@@ -116,7 +116,12 @@ class Timeline:
                     groups.alias(graphs[key].group, only)
             if empty_ns:
                 graphs[key].runs = count_before + bisect_right(empty_ns, launch.begin_ns)
-            self._replay(graphs[key], launch, replay, only.size if only else None)
+            self._replay(
+                graphs[key],
+                launch,
+                replay,
+                only.size if only else groups.world_size if groups.are_all_alike() else None,
+            )
 
     def _empty_launches(self) -> list[int]:
         """When graphs were launched of which the trace has no kernel. A profiler that starts can lose them."""

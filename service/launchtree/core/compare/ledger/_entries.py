@@ -1,15 +1,17 @@
 """Gathers the ranks' steps, and enters each in the ledger once no further rank is awaited."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from launchtree.core._limits import MAX_OPEN_STEP_ROWS, MAX_OPEN_STEPS, SECOND_NS
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Job
 from launchtree.core.compare._lost_time import add_caused
 from launchtree.core.compare._observations import Observations, StepAccounted
-from launchtree.core.compare._table import EXPOSED, ROWS, WINDOW, Ledger, OpenStep, Profile, Step, Times
+from launchtree.core.compare._table import EXPOSED, ROWS, WINDOW, OpenStep, Profile, Step, Times
 from launchtree.core.compare.ledger import _series as series
 from launchtree.core.compare.ledger._goodput import HANG, SETUP, steps_ns_of
 from launchtree.core.compare.ledger._losses import lost_by_rank, middle, transfer_of
@@ -150,7 +152,7 @@ def _enter(job: Job, rows: Times, number: int) -> Step | None:
     rows = rows[:, rows[_WHOLE] > 0]
     full = np.full((_FIELDS, width), np.nan, np.float32)
     full[:, rows[_COLUMN].astype(np.intp)] = rows
-    _leave_out_miscut(ledger, full, has_losses=job.lost_frames > 0)
+    _leave_out_miscut(job, full)
     compared = ~np.isnan(full[_LENGTH])
     has_quorum = 2 * int(compared.sum()) > max(job.world_size, len(job.members))
     ledger.blind = max(0, ledger.blind - 1) if has_quorum and rows[_CALLS].any() else min(ledger.blind + 2, 8)
@@ -164,17 +166,25 @@ def _enter(job: Job, rows: Times, number: int) -> Step | None:
     return step
 
 
-def _leave_out_miscut(ledger: Ledger, full: Times, *, has_losses: bool) -> None:
+def _leave_out_miscut(job: Job, full: Times) -> None:
     """A rank whose calls changed in number, while its peers' did not, has some in the wrong step.
 
-    One with fewer than its peers may have lost the description of a graph, and would seem never to wait.
+    One with fewer than its peers may have lost kernels or a graph's description, and would seem not to wait.
     """
-    calls = full[_CALLS]
+    ledger, calls = job.ledger, full[_CALLS]
     if np.nanmin(calls, initial=np.inf) < np.nanmax(calls, initial=0):
-        full[:, calls < np.minimum(middle(calls, ledger.stages, high=True), np.inf if has_losses else 1)] = np.nan
+        may_lack = job.lost_frames > 0 or (not job.live and _has_its_peers_groups(job))
+        full[:, calls < np.minimum(middle(calls, ledger.stages, high=True), np.where(may_lack, np.inf, 1))] = np.nan
     change, ledger.calls = full[_CALLS] - ledger.calls, full[_CALLS].copy()
     if (np.abs(change) > 0).any():
         full[:, np.abs(change - middle(change, ledger.stages)) > 0] = np.nan
+
+
+def _has_its_peers_groups(job: Job) -> NDArray[np.bool_]:
+    """By rank. One that is in fewer groups rightly makes fewer calls."""
+    counts = Counter(rank for group in job.groups.values() for rank in group.reached)
+    groups = np.array([counts[rank] for rank in job.ledger.columns], np.float32)
+    return groups >= middle(groups, job.ledger.stages, high=True)
 
 
 def _taken_together(job: Job) -> tuple[Step | None, int]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from launchtree.core.measure._histograms import SIZE_CLASSES
 from launchtree.core.measure._tallies import JobTally
-from launchtree.core.views._coverage import Compared, NotCompared, compared_of, not_compared_of
+from launchtree.core.views._coverage import Compared, NotCompared, counts_of, coverage_of
 from launchtree.wire._history import BandwidthSums, OperatorSums, Share, StepSums
 
 _SHARED_OPERATORS, _SHOWN_OPERATORS = 32, 8
@@ -71,16 +71,13 @@ def share_of(job: str, tally: JobTally, replica: str, now_ns: int) -> Share:
             if (count := sum(collective.bus_bandwidth.counts))
         ],
         operators=_costliest(operators, _SHARED_OPERATORS),
-        compared_calls=tally.compared_calls,
-        compared_steps=tally.compared_steps,
-        uncompared=dict(tally.uncompared),
+        coverage=counts_of(tally),
     )
 
 
 def figures_of(shares: Sequence[Share]) -> Figures:
     trees = sum(share.trees for share in shares)
-    calls, steps = sum(share.compared_calls for share in shares), sum(share.compared_steps for share in shares)
-    uncompared = sum((Counter(share.uncompared) for share in shares), Counter[str]())
+    counts = sum((Counter(share.coverage) for share in shares), Counter[str]())
     return Figures(
         sum(share.frames for share in shares),
         sum(share.lost_frames for share in shares),
@@ -90,8 +87,7 @@ def figures_of(shares: Sequence[Share]) -> Figures:
         _steps(sums for share in shares for sums in share.steps),
         _bandwidths(sums for share in shares for sums in share.bandwidths),
         _costliest((sums for share in shares for sums in share.operators), _SHOWN_OPERATORS),
-        compared_of(trees, calls, steps, uncompared),
-        not_compared_of(shares[0].job, uncompared) if shares else [],
+        *coverage_of(shares[0].job if shares else "", trees, counts),
     )
 
 

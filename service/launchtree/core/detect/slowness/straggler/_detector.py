@@ -1,5 +1,6 @@
 """Stragglers: the same ranks keep holding the others up, through their own fault, and that costs real time."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -66,6 +67,8 @@ class Straggler(Detector):
     suspects: list[int] = field(default_factory=list)
     """At its end, the ranks that were late in every step of a short job and were not accused."""
 
+    costly: list[int] = field(default_factory=list)
+    """At a recording's end, those that cost much and were not accused."""
     shifted: set[int] = field(default_factory=set)
     """The ranks that would be accused, if their steps lined up with their peers'."""
 
@@ -101,12 +104,16 @@ class Straggler(Detector):
                 self.suspects = sorted(
                     {rank for ranks in always for rank in ranks if str(rank) not in held} - self.shifted
                 )
+                costly = (_costliest(each.steps) for each in (self.ledger, *self.groups.values()) if not self.job.live)
+                self.costly = sorted({r for r in costly if r is not None and str(r) not in held} - self.shifted)
                 self.ledger, self.groups, self.arrivals = History(), {}, {}
         return held
 
     def notes(self) -> list[str]:
         note = f"rank {rank_list(self.suspects)} was late in every step, but too few or too slightly to accuse"
-        return [note] if self.suspects else []
+        others = set(self.costly) - set(self.suspects)
+        seldom = f"rank {rank_list(others)} cost the others much time, but in too few steps to accuse"
+        return [note] * bool(self.suspects) + [seldom] * bool(others)
 
     def doubted(self) -> Collection[int]:
         return self.shifted
@@ -210,6 +217,15 @@ class Straggler(Detector):
     def _without_recovered(self, rank: int, held: Verdicts) -> Verdicts:
         elsewhere = any(rank in history.episodes for history in (self.ledger, *self.groups.values()))
         return held if elsewhere else without(held, str(rank))
+
+
+def _costliest(steps: list[PastStep]) -> int | None:
+    """The rank that cost a good part of the time, and far more than any other."""
+    lost_ns: Counter[int] = Counter()
+    for step in steps:
+        lost_ns.update({rank: lost.lost_ns for rank, lost in step.late.items()})
+    (rank, most_ns), (_, next_ns), *_ = [*lost_ns.most_common(2), (None, 0), (None, 0)]
+    return rank if most_ns > max(2 * next_ns, _CRITICAL_SHARE * sum(step.span_ns for step in steps)) else None
 
 
 def _may_be_shifted(steps: list[PastStep], rank: int) -> bool:
