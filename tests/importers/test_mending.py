@@ -28,6 +28,8 @@ STRINGS = [
     b'5" disk',
     b'say /"hi/"',
     b'"',
+    rb"\ud800 x",
+    rb"x \uDC00\ud800",
 ]
 VALUES = [b"inf", b"-inf", b"nan", b"-nan(ind)", b"N/A", b"", b" \n", b"0x7f", b"1,5", b"{'a': {'b': 1}}", b"[1, inf]"]
 
@@ -81,6 +83,23 @@ def test_a_spare_comma_costs_nothing(tmp_path, sound, spare):
 def test_a_mended_name_is_the_one_that_was_written(text):
     mended, places = mend(kineto({}).replace(b'"TEXT", "pid"', b'"' + text + b'", "pid"'))
     assert (json.loads(mended)["traceEvents"][0]["name"], places) == (text.decode(errors="replace"), 1)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("key", [b'Ev "x" Idx', rb"Ev\d Idx", rb"C:\work, a", b"dir\\", b'5" disk', rb"\ud800"])
+@pytest.mark.parametrize("sound", ["note", "Python id", "blocks per SM", "Concrete Inputs", "file", "traceName"])
+def test_a_raw_key_is_the_one_that_was_written_and_changes_nothing_else(layout, key, sound):
+    data, quoted = kineto(LAYOUTS[layout]), json.dumps(sound).encode()
+    mended, places = mend(data.replace(quoted, b'"' + key + b'"'))
+    assert (mended, places) == (data.replace(quoted, json.dumps(key.decode()).encode()), 1)
+
+
+def test_a_file_with_raw_keys_that_is_cut_anywhere_is_refused():
+    data = kineto({}).replace(b"blocks per SM", b'a "b" \\c').replace(b"TEXT", rb"\ud800")
+    assert read_kineto(data).rank == 3
+    for length in range(len(data)):
+        with pytest.raises(msgspec.DecodeError):
+            read_kineto(data[:length])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -122,6 +122,24 @@ def test_other_traces_of_the_same_ranks_are_left_out_whole(tmp_path, main, other
     assert notes[-1].startswith("passed over 4 files (another set of traces of the same ranks")
 
 
+@pytest.mark.parametrize(
+    ("main", "other", "events"),
+    [
+        ("rank{}.json", f"capture_rank{{}}.{STAMP}.json", collective(100) + collective(300)),
+        ("run/profile/rank{}.json", "capture/rank{}.json", collective(100) + collective(300)),
+        ("captures/run/rank{}.json", "captures/warmup_rank{}.json", collective(100) + collective(300)),
+        ("run/profile/rank{}.json", "init/rank{}.json", [kernel(1, 1, "gemm"), within("allreduce", [0, 1], 0)]),
+        ("capture/rank{}.json", "rank{}.json", [kernel(1, 1, "gemm")]),
+        ("rank{}.json", f"a_rank{{}}.{STAMP}.json", [kernel(1, 1)]),
+    ],
+)
+def test_the_jobs_own_set_is_read_wherever_it_lies_and_without_a_time_in_its_names(tmp_path, main, other, events):
+    for rank in range(2):
+        write(tmp_path / main.format(rank), worker(1, rank))
+        write(tmp_path / other.format(rank), kineto(events, rank))
+    assert marks(read(tmp_path, job="j")[0]) == {("j", 0): 1, ("j", 1): 1}
+
+
 def iteration(number, device=0, connections=True):
     timeline = Timeline(device)
     for ordinal in range(2):

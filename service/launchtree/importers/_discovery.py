@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from launchtree.importers._files import plain_name, read_head, shown, unreadable
+from launchtree.importers._files import opened, plain_name, read_head, shown, unreadable
 from launchtree.importers._formats import CANN_FOLDER, CHROME_TRACE, FORMATS, Format, shows_work
 from launchtree.importers._jsonl import holds_frames
 from launchtree.importers._trace import ForeignFileError, InputError
 from launchtree.importers.ascend.database._export import MAGIC
 from launchtree.importers.ascend.raw._folder import PART, holds_records, rank_in_group, read_process
 from launchtree.importers.flight._document import is_dump, is_named_as_dump
+from launchtree.importers.kineto._kernels import known_kernel
 
 NOT_TRACES = "not a trace"
 UNREADABLE = "unreadable"
@@ -27,6 +28,8 @@ _MSPROF_EXPORT = re.compile(r"msprof_\d{13,}\.db")
 _MSPROF_FOLDER = re.compile(r"PROF_\d+_")
 _RANK_ID = re.compile(rb'"rank_id"\s*:\s*"?(\d{1,7})\b')
 _PROFILER_INFO = re.compile(r"profiler_info_(\d{1,7})\.json")
+_KERNEL = re.compile(rb'"cat"\s*:\s*"[Kk]ernel"[^{}]{0,256}?"name"\s*:\s*"([^"]{1,1024})')
+_ASCEND_COLLECTIVE = re.compile(rb'"name"\s*:\s*"hcom_')
 _RANK_NAMES = [re.compile(rf"(?<![a-z]){word}[-_ .=]?(\d{{1,7}})(?!\d)", re.IGNORECASE) for word in ("rank", "worker")]
 
 
@@ -54,6 +57,11 @@ class Candidate:
     def works(self) -> bool | None:
         """Whether it has kernels or collectives; None if it is too broken to tell. This may read all of it."""
         return shows_work(self.path) if self.format is CHROME_TRACE and not self.parts else True
+
+    @property
+    def communicates(self) -> bool:
+        """Whether a collective ran on its device. This may read all of it; only Chrome traces are looked into."""
+        return self.format is not CHROME_TRACE or any(map(_shows_device_collective, (self.path, *self.parts)))
 
 
 @dataclass
@@ -152,6 +160,17 @@ def _is_in_raw_folder(folder: Path) -> bool:
     """Whether this folder's files are raw records or their descriptions, which are read together."""
     part = folder.parent if folder.name == "data" else folder
     return bool(PART.fullmatch(part.name)) and holds_records(part.parent)
+
+
+def _shows_device_collective(path: Path) -> bool:
+    text = b""
+    with suppress(InputError), opened(path) as file:
+        while chunk := file.read(2**18):
+            text = text[-2048:] + chunk
+            names = (name.decode(errors="replace") for name in set(_KERNEL.findall(text)))
+            if any(map(known_kernel, names)) or _ASCEND_COLLECTIVE.search(text):
+                return True
+    return False
 
 
 def _examine_raw(folder: Path) -> Candidate:

@@ -1,7 +1,7 @@
 """Tells a job's own traces from what else lies among them, and the parts of one export from several ranks."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -28,7 +28,7 @@ _MSPROF_PART = re.compile(
 )
 _PID = re.compile(r"_(\d+)\.(?:\w+\.)?\d{13,}")
 """PyTorch's default name is `<host>_<pid>.<time>`."""
-_PREPARATION = re.compile(r"graph.?capture|capture.?(trace|graph)|warm.?up", re.IGNORECASE)
+_PREPARATION = re.compile(r"capture|warm.?up", re.IGNORECASE)
 
 
 def select(neighbours: list[Candidate], outcome: Outcome) -> list[Candidate]:
@@ -115,30 +115,45 @@ def one_series(found: list[Candidate], root: Path, outcome: Outcome) -> list[Can
         if candidate.format and candidate.rank is not None:
             series[_shape(candidate)].traces.append(candidate)
             series[_shape(candidate)].ranks.add(candidate.rank)
-    widest = max((len(each.ranks) for each in series.values()), default=0)
-
-    def order(each: _Series) -> tuple[int, ...]:
-        """A job's preparation is profiled before its work, and often into a subfolder."""
-        capture, size = each.traces[0].capture, 0
-        with suppress(OSError):
-            size = sum(trace.path.stat().st_size for trace in each.traces)
-        return (
-            bool(_PREPARATION.search(str(capture).removeprefix(str(absolute(root))))),
-            2 * len(each.ranks) < widest or len(each.ranks) == 1,
-            len(capture.parts),
-            -max(map(timestamp_of, each.traces)),
-            -size,
-        )
-
     taken: set[int | None] = set()
     left_out: dict[int, Path] = {}
-    for each in sorted(series.values(), key=order):
+    for each in _best_first(list(series.values()), root):
         if taken.isdisjoint(each.ranks):
             taken |= each.ranks
         else:
             left_out |= {id(trace): trace.path for trace in each.traces}
     outcome.passed_over[OTHER_SERIES] += left_out.values()
     return [candidate for candidate in found if id(candidate) not in left_out]
+
+
+def _best_first(series: list[_Series], root: Path) -> list[_Series]:
+    """A job's preparation is profiled before its work, often into a subfolder, and a graph's capture runs nothing."""
+    holders = Counter(rank for each in series for rank in each.ranks)
+    widest = max((len(each.ranks) for each in series), default=0)
+
+    def standing(each: _Series) -> tuple[int, ...]:
+        capture, contested = each.traces[0].capture, any(holders[rank] > 1 for rank in each.ranks)
+        return (
+            contested and not any(trace.communicates for trace in each.traces),
+            len(_PREPARATION.findall(str(capture).removeprefix(str(absolute(root))))),
+            2 * len(each.ranks) < widest or len(each.ranks) == 1,
+            len(capture.parts),
+        )
+
+    judged = [(standing(each), max(map(timestamp_of, each.traces)), each) for each in series]
+    latest: dict[tuple[tuple[int, ...], int | None], int] = defaultdict(int)
+    for level, stamp, each in judged:
+        for rank in each.ranks:
+            latest[level, rank] = max(latest[level, rank], stamp)
+
+    def order(level: tuple[int, ...], stamp: int, each: _Series) -> tuple[int, ...]:
+        """A series without a time in its names is neither earlier nor later than another."""
+        size = 0
+        with suppress(OSError):
+            size = sum(trace.path.stat().st_size for trace in each.traces)
+        return *level, any(0 < stamp < latest[level, rank] for rank in each.ranks), -size
+
+    return [each for _, _, each in sorted(judged, key=lambda row: order(*row))]
 
 
 def _shape(candidate: Candidate) -> str:

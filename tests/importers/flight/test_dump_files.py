@@ -38,6 +38,63 @@ def test_of_both_forms_side_by_side_the_pickle_is_read(tmp_path):
     assert [note for note in notes if note.startswith("read") and ".json" in note] == []
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["t_{0}_pid4100", "t_{0}_410{0}", "410{0}_t_{0}", "rank{0}/dump_0", "rank{0}/fr/dump_410{0}", "node-{0}/t_0"],
+)
+@pytest.mark.parametrize("listed", [True, False])
+def test_the_rank_is_the_number_that_varies_and_fits_the_world(tmp_path, name, listed):
+    for rank in stuck():
+        path = tmp_path / name.format(rank.rank)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(rank.document() | ({} if listed else {"pg_config": {}})))
+    analysis = report(tmp_path)
+    assert (verdicts(analysis), len(analysis.jobs)) == (HANG, 1)
+
+
+def test_numbered_runs_that_left_one_dump_each_are_not_ranks(tmp_path):
+    for run in ("run1", "run2"):
+        write(tmp_path / run, job()[:1], "dump_{}")
+    assert {(frame.job, frame.rank) for frame in read_paths([tmp_path])} == {("run1", 0), ("run2", 0)}
+
+
+def test_a_number_outside_the_world_is_refused_by_name_and_loses_nothing_else(tmp_path):
+    write(tmp_path, stuck(), "dump_{}")
+    write(tmp_path, stuck()[:1], "dump_4100")
+    frames = []
+    with pytest.raises(InputError, match="dump_4100: its name gives rank 4100, but the dumps list ranks 0-3"):
+        frames.extend(read_paths([tmp_path]))
+    assert {(frame.rank, frame.world_size) for frame in frames} == {(rank, 4) for rank in range(4)}
+
+
+def test_an_empty_dump_in_its_ranks_own_folder_is_named(tmp_path):
+    for rank in stuck():
+        write(tmp_path / f"rank{rank.rank}", [rank], "dump_0")
+    (tmp_path / "rank1/dump_0").write_bytes(b"")
+    with pytest.raises(InputError, match="rank1/dump_0: cut short"):
+        report(tmp_path)
+
+
+@pytest.mark.parametrize(("pickles", "jsons"), [((0, 1, 2), (0, 1, 2, 3)), ((0, 1), (1, 2, 3)), ((0, 1), (2, 3))])
+def test_both_forms_in_a_folder_are_merged_rank_by_rank(tmp_path, pickles, jsons):
+    write(tmp_path, [stuck()[rank] for rank in pickles], "rank_{}")
+    write(tmp_path, [stuck()[rank] for rank in jsons], "rank_{}.json")
+    notes = []
+    assert {frame.job for frame in read_paths([tmp_path], note=notes.append)} == {tmp_path.name}
+    assert [".json" not in note for note in notes if note.startswith("read")] == [rank in pickles for rank in range(4)]
+    assert verdicts(report(tmp_path)) == HANG
+
+
+def test_a_broken_pickle_is_named_and_its_json_is_read(tmp_path):
+    write(tmp_path, stuck(), "rank_{}.json")
+    path = write(tmp_path, stuck(), "rank_{}") / "rank_1"
+    path.write_bytes(path.read_bytes()[:400])
+    frames = []
+    with pytest.raises(InputError, match="rank_1: cut short"):
+        frames.extend(read_paths([tmp_path]))
+    assert [frame.rank for frame in frames if frame.progress] == [0, 1, 2, 3]
+
+
 def test_a_dump_of_no_rank_is_refused_by_name(tmp_path):
     with pytest.raises(InputError, match="dump: its name does not end in its rank"):
         report(write(tmp_path, job()[:1], "dump"))

@@ -18,7 +18,6 @@ _PICKLE_KEY = re.compile(rb"[\x00\x09-\x11]" + _KEYS)
 _JSON_KEY = re.compile(rb'"' + _KEYS + rb'"\s*:')
 _JSON_START = re.compile(rb'\{\s*"(entries|version|nccl_version|' + _KEYS + rb')"')
 _NAME = re.compile(r"(nccl|comm_lib)_trace_rank_\d+(\.\w+)?")
-_RANKS = (re.compile(r"rank[-_ .=]?(\d{1,7})(?!\d)"), re.compile(r"(?<!\d)(\d{1,7})(\.[a-z]+)*$"))
 _OBJECTS, _OBJECTS_PER_BYTE = 200_000, 8
 """What a pickle may hold, by its size on disk. A gzipped dump has up to two for each byte."""
 
@@ -77,11 +76,6 @@ def is_dump(head: bytes) -> bool:
 def is_named_as_dump(path: Path) -> bool:
     """Whether it has the name that PyTorch gives by default, and so is a dump however little is left of it."""
     return bool(_NAME.fullmatch(plain_name(path)))
-
-
-def rank_in_name(path: Path) -> int | None:
-    """A dump does not state its rank. PyTorch appends that to a prefix."""
-    return next((int(found[1]) for pattern in _RANKS if (found := pattern.search(plain_name(path)))), None)
 
 
 def read_document(path: Path) -> Document:

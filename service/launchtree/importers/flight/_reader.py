@@ -28,15 +28,24 @@ def read_dump(path: Path) -> Dump:
     return dump_of(read_document(path))
 
 
-def true_ranks(numbers: list[int], dumps: dict[int, Dump]) -> dict[int, int]:
+def true_ranks(numbers: list[int], world_size: int) -> dict[int, int]:
     """By the number that ends a file's name. After a prefix such as `job42`, the rank is only the end of that."""
-    world_size, names = stated_world_size(dumps), [str(number) for number in numbers]
+    names = [str(number) for number in numbers]
     if min(numbers) >= world_size > 0:
         for cut in range(1, min(map(len, names))):
             ranks = [int(name[cut:]) for name in names]
             if len({name[:cut] for name in names}) == 1 and max(ranks) < world_size and len(set(ranks)) == len(ranks):
                 return dict(zip(numbers, ranks, strict=True))
     return {number: number for number in numbers}
+
+
+def rank_limit(dump: Dump | None, world_size: int, *, whole: bool) -> int:
+    """What a dump's rank must be under. Sub-groups alone say nothing of a rank whose dump lists none."""
+    return min(world_size, _MAX_WORLD) if whole or (dump and dump.members) else _MAX_WORLD
+
+
+def lists_world(dump: Dump) -> bool:
+    return dump.default_group in dump.members or "" in dump.members
 
 
 def frames_of(dumps: dict[int, Dump], unread: set[int], job: str, attempt: str) -> Iterator[Frame]:
