@@ -143,10 +143,14 @@ def _arguments(raw: Raw) -> dict[str, Any] | None:
 
 
 def _nanoseconds(raw: Raw) -> int | None:
-    whole, _, fraction = bytes(raw).partition(b".")
+    # The two ways in which Kineto writes them come first, since this is a quarter of an import's time.
+    written = bytes(raw)
+    if len(written) < 17 and written.isdigit():
+        return int(written) * 1000
+    whole, _, fraction = written.partition(b".")
     digits = whole + fraction.ljust(3, b"0")
     if len(fraction) <= 3 and len(digits) < 20 and digits.isdigit():
-        return int(digits)  # the way Kineto writes them
+        return int(digits)
     microseconds = _decode(_DECIMAL, raw)
     if microseconds is None or not microseconds.is_finite() or not 0 <= microseconds <= MAX_INTEGER:
         return None
