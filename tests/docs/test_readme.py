@@ -70,6 +70,8 @@ def test_watching_a_real_job(kafka, prefix, torch, tmp_path):
 
 def test_analysing_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
+    report, compare = FILES.splitlines()
     with ExitStack() as stack:
-        assert "straggler (device)" in run(FILES, stack, {"report.html": str(tmp_path / "report.html")})[1]
+        assert "straggler (device)" in run(report, stack, {"report.html": str(tmp_path / "report.html")})[1]
+        assert "longer than A's, most of all in wait" in run(compare, stack)[1]
     assert "rank 1 was slower" in (tmp_path / "report.html").read_text()
