@@ -245,6 +245,26 @@ groups:
           summary: "A partition of {{ $labels.topic }} is {{ $value | humanize }} records behind, so findings come late"
           runbook_url: docs/runbook.md#launchtreelagging
 
+      - alert: LaunchtreeBehind
+        expr: max by (topic) (max_over_time(launchtree_consumer_lag_seconds[2m])) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reading {{ $labels.topic }} is {{ $value | humanizeDuration }} behind, and so are the findings"
+          runbook_url: docs/runbook.md#launchtreebehind
+
+      # increase() misses what was lost before a replica's first scrape, which is when most is.
+      - alert: LaunchtreeRecordsExpired
+        expr: |
+          group by (topic) (
+            increase(launchtree_expired_records_total[15m]) > 0
+            or (launchtree_expired_records_total > 0 unless last_over_time(launchtree_expired_records_total[1h] offset 15m))
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Kafka removed records of {{ $labels.topic }} before they were read"
+          runbook_url: docs/runbook.md#launchtreerecordsexpired
+
       # An idle replica has nothing to save.
       - alert: LaunchtreeCheckpointsMissing
         expr: |

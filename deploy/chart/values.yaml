@@ -21,6 +21,7 @@ kafka:
 # Secrets that exist already. Each that has a name is mounted as files, so no secret passes through Helm.
 secrets:
   saslPassword: {name: "", key: password}
+  saslToken: {name: "", key: token}
   kafkaCa: {name: "", key: ca.crt}
   kafkaCert: {name: "", key: tls.crt}
   kafkaKey: {name: "", key: tls.key}

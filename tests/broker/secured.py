@@ -1,6 +1,9 @@
 """Certificates, and one broker with a listener for each security protocol."""
 
+import base64
+import json
 import subprocess
+import time
 
 from tests.components import free_port
 from tests.components.kafka import Kafka
@@ -27,6 +30,13 @@ def make_certificates(folder):
     return folder
 
 
+def token(seconds):
+    """An unsigned JWT that lasts so long. Kafka's own validator takes these unless it is given a key."""
+    now = int(time.time())
+    parts = ({"alg": "none"}, {"sub": USER, "iat": now - 3600, "exp": now + seconds})
+    return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+
+
 def secured_kafka(folder, certificates):
     """Not yet started. `addresses` has one address for each protocol; SSL there is mutual."""
     keystore = folder / "keystore.pem"
@@ -38,7 +48,10 @@ def secured_kafka(folder, certificates):
         "ssl.truststore.location": certificates / "ca.pem",
         "listener.name.mutual.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-        "listener.name.login.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.login.sasl.enabled.mechanisms": "SCRAM-SHA-512,OAUTHBEARER",
+        "listener.name.login.oauthbearer.sasl.jaas.config": (
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;"
+        ),
         "listener.name.client.plain.sasl.jaas.config": (
             f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
         ),

@@ -16,7 +16,7 @@ from launchtree.broker._errors import BrokerError, Unreachable
 from launchtree.broker._topics import ensure_topics
 from launchtree.producer.transport._replay import send_frames
 from launchtree.wire._frames import Frame
-from tests.broker.secured import KEY_PASSWORD, PASSWORD, USER
+from tests.broker.secured import KEY_PASSWORD, PASSWORD, USER, token
 from tests.components import wait_until
 from tests.running import RECORDED, trees_of
 from tests.serving import Service, launchtree, records
@@ -27,6 +27,7 @@ TLS = {"security_protocol": "SSL", "ssl_ca_file": "ca.pem"}
 MUTUAL = TLS | {"ssl_cert_file": "client.pem", "ssl_key_file": "client.key", "ssl_key_password": KEY_PASSWORD}
 LOGIN = {"security_protocol": "SASL_PLAINTEXT", "sasl_username": USER, "sasl_password": PASSWORD}
 SASL_SSL = LOGIN | TLS | {"security_protocol": "SASL_SSL"}
+OAUTH = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "OAUTHBEARER"}
 
 
 def failure_of(connection):
@@ -87,7 +88,8 @@ def test_frames_are_accepted_with_scram_and_with_a_client_certificate(secured, c
         ("SASL_SSL", TLS, "wants a SASL login (PLAIN, SCRAM-SHA-256, SCRAM-SHA-512)"),
         ("SASL_SSL", LOGIN, "wants TLS"),
         ("SASL_SSL", {}, "wants TLS"),
-        ("SASL_PLAINTEXT", LOGIN, "offers SCRAM-SHA-512, not PLAIN"),
+        ("SASL_PLAINTEXT", LOGIN, "offers OAUTHBEARER, SCRAM-SHA-512, not PLAIN"),
+        ("SASL_PLAINTEXT", OAUTH | {"sasl_token": WRONG}, "token (LAUNCHTREE_SASL_TOKEN) is refused"),
         ("SASL_PLAINTEXT", SASL_SSL, "does not use TLS"),
         ("SASL_PLAINTEXT", {}, "wants a SASL login"),
         ("PLAINTEXT", TLS, "does not use TLS"),
@@ -104,6 +106,22 @@ def test_a_refusal_is_fatal_and_names_its_cause(secured, configure, caplog, list
     assert cause in str(error)
     assert not isinstance(error, Unreachable)
     assert not any(secret in f"{error} {caplog.text}" for secret in (PASSWORD, WRONG))
+
+
+def test_each_connection_reads_the_token_again_and_no_log_shows_it(secured, configure, prefix, tmp_path):
+    (file := tmp_path / "token").write_text(good := token(3600))
+    address = secured.addresses["SASL_PLAINTEXT"]
+    variables = configure(**OAUTH, sasl_token_file=file, sasl_extensions="pool=a-1", brokers=address, prefix=prefix)
+    with Service("--partitions", 1, "--log-level", "debug", **variables) as service:
+        with Publisher(job="live") as publisher:
+            publisher.launch(10, 20, "all_reduce")
+            assert publisher.close(60)
+        wait_until(lambda: service.total("launchtree_events_total") == 1)
+        assert good not in service.log
+    provider = Connection(address).client_options()["sasl_oauth_token_provider"]
+    file.write_text(expired := token(-600))
+    assert asyncio.run(provider.token()) == expired
+    assert "may have expired" in str(failure_of(Connection(address)))
 
 
 def test_a_certificate_for_another_name_is_refused(secured, configure):

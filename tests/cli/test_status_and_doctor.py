@@ -61,7 +61,8 @@ def test_the_doctor_follows_a_set_up_from_nothing_to_a_round_trip(kafka, prefix)
     asyncio.run(create_with_defaults())
     with Service(*flags, "--partitions", 2) as service:
         working = launchtree("doctor", *flags, "--url", service.url)
-        assert states(working) == ["ok", "ok", "warning", "ok", "ok", "ok"]
+        assert states(working) == ["ok", "ok", "warning", "warning", "ok", "ok", "ok"]
+        assert "has max.message.bytes=1048588, so a record" in working.stdout
         assert "Set it to LogAppendTime" in working.stdout
         wait_until(lambda: service.total("launchtree_frames_total", training_job="launchtree-doctor") == 1)
     stopped = launchtree("doctor", *flags, "--wait-seconds", 1, check=False)

@@ -396,6 +396,38 @@ tests:
               summary: "No replica consumes lt.events, so no job is watched"
               runbook_url: docs/runbook.md#launchtreenotconsuming
 
+  - name: being minutes behind alerts, and catching up after a restart does not
+    interval: 1m
+    input_series:
+      - series: launchtree_consumer_lag_seconds{topic="lt.events",partition="0",instance="a"}
+        values: 300 100 0x7 120x8
+    alert_rule_test:
+      - {eval_time: 6m, alertname: LaunchtreeBehind, exp_alerts: []}
+      - eval_time: 16m
+        alertname: LaunchtreeBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: lt.events}
+            exp_annotations:
+              summary: "Reading lt.events is 2m 0s behind, and so are the findings"
+              runbook_url: docs/runbook.md#launchtreebehind
+
+  - name: records that expired before the first scrape alert for a while
+    interval: 1m
+    input_series:
+      - series: launchtree_expired_records_total{topic="lt.events",instance="a"}
+        values: 40x30
+      - series: launchtree_expired_records_total{topic="lt.progress",instance="a"}
+        values: 0x30
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: LaunchtreeRecordsExpired
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: lt.events}
+            exp_annotations:
+              summary: "Kafka removed records of lt.events before they were read"
+              runbook_url: docs/runbook.md#launchtreerecordsexpired
+      - {eval_time: 20m, alertname: LaunchtreeRecordsExpired, exp_alerts: []}
+
   - name: lag that lasts alerts, also across a rebalance
     interval: 1m
     input_series:

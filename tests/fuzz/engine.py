@@ -9,7 +9,7 @@ import msgspec
 from launchtree.cli._tables import print_report
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Stage2
-from launchtree.metrics._collector import render
+from launchtree.metrics._exposition import render
 from launchtree.stream._embedded import Embedded
 from launchtree.web._page import saved_page
 from launchtree.wire._decoding import decode_forwarded

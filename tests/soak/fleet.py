@@ -11,7 +11,7 @@ import random
 import sys
 from collections import Counter
 
-from launchtree.metrics._collector import render
+from launchtree.metrics._exposition import render
 from launchtree.stream._embedded import Embedded
 from launchtree.stream._settings import Settings
 from launchtree.wire import _tags as tags

@@ -3,7 +3,7 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import msgspec
 import pytest
@@ -19,28 +19,10 @@ from launchtree.wire._events import Launch
 from launchtree.wire._summaries import Forwarded
 from tests.components import free_port, wait_until
 from tests.core.making import SECOND, collective, frame, ran
-from tests.serving import Service, environment
-from tests.stream.topics import Topics
+from tests.serving import environment
 
 LAG = "launchtree_consumer_lag_records"
 CACHE = "launchtree_cache_entries"
-
-
-@pytest.fixture
-def topics(kafka, prefix):
-    return Topics(kafka.brokers, prefix)
-
-
-@pytest.fixture
-def replica(on_kafka):
-    """Starts one, and waits until it is ready."""
-    with ExitStack() as stack:
-
-        def start(*more, partitions=1, checkpoint=0.2, session=2):
-            flags = ["--partitions", partitions, "--checkpoint-seconds", checkpoint, "--session-seconds", session]
-            return stack.enter_context(Service(*on_kafka, *flags, *more))
-
-        yield start
 
 
 def wait_for_checkpoints(topics):

@@ -3,9 +3,10 @@
 import asyncio
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.structs import OffsetAndMetadata
 
+from launchtree.broker._topics import TOPICS
 from launchtree.stream._checkpoints import place_in
 from launchtree.wire._encoding import encode_compact
 
@@ -14,25 +15,44 @@ _GROUPS = {"events": "stage1", "progress": "stage2"}
 
 class Topics:
     def __init__(self, brokers, prefix):
-        self._brokers, self._prefix = brokers, prefix
+        self.brokers, self._prefix = brokers, prefix
 
-    def write(self, topic, records, partition=0):
+    def administer(self, act):
+        async def administer():
+            admin = AIOKafkaAdminClient(bootstrap_servers=self.brokers)
+            await admin.start()
+            try:
+                return await act(admin)
+            finally:
+                await admin.close()
+
+        return asyncio.run(administer())
+
+    def create(self, settings, partitions=1):
+        """All of them, with these settings in place of ours."""
+        new = [NewTopic(f"{self._prefix}.{t.name}", partitions, 1, topic_configs=t.settings | settings) for t in TOPICS]
+        self.administer(lambda admin: admin.create_topics(new))
+
+    def write(self, topic, records, partition=0, at_ms=None, **options):
         """Takes pairs of key and value, and returns their offsets."""
 
         async def write():
-            async with AIOKafkaProducer(bootstrap_servers=self._brokers, acks="all") as producer:
-                sent = [await producer.send(f"{self._prefix}.{topic}", value, key, partition) for key, value in records]
+            async with AIOKafkaProducer(bootstrap_servers=self.brokers, acks="all", **options) as producer:
+                sent = [
+                    await producer.send(f"{self._prefix}.{topic}", value, key, partition, at_ms)
+                    for key, value in records
+                ]
                 return [(await each).offset for each in sent]
 
         return asyncio.run(write())
 
-    def send(self, *frames, partition=0):
-        self.write("events", [(frame.source.encode(), encode_compact(frame)) for frame in frames], partition)
+    def send(self, *frames, partition=0, **options):
+        self.write("events", [(frame.source.encode(), encode_compact(frame)) for frame in frames], partition, **options)
 
     def read(self, topic):
         async def read():
             options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 20}
-            async with AIOKafkaConsumer(bootstrap_servers=self._brokers, **options) as consumer:
+            async with AIOKafkaConsumer(bootstrap_servers=self.brokers, **options) as consumer:
                 consumer.assign([partition := self._first(topic)])
                 end, records = (await consumer.end_offsets([partition]))[partition], []
                 while await consumer.position(partition) < end:
@@ -48,22 +68,14 @@ class Topics:
 
     def committed(self, topic):
         """The offset of partition 0, and the place of its checkpoint."""
-
-        async def committed():
-            admin = AIOKafkaAdminClient(bootstrap_servers=self._brokers)
-            await admin.start()
-            try:
-                return await admin.list_consumer_group_offsets(f"{self._prefix}.{_GROUPS[topic]}")
-            finally:
-                await admin.close()
-
-        offset, metadata = asyncio.run(committed()).get(self._first(topic), (0, None))
+        found = self.administer(lambda admin: admin.list_consumer_group_offsets(f"{self._prefix}.{_GROUPS[topic]}"))
+        offset, metadata = found.get(self._first(topic), (0, None))
         return offset, place_in(metadata)
 
     def commit(self, topic, offset, metadata):
         async def commit():
             options = {"group_id": f"{self._prefix}.{_GROUPS[topic]}", "enable_auto_commit": False}
-            async with AIOKafkaConsumer(bootstrap_servers=self._brokers, **options) as consumer:
+            async with AIOKafkaConsumer(bootstrap_servers=self.brokers, **options) as consumer:
                 consumer.assign([self._first(topic)])
                 await consumer.commit({self._first(topic): OffsetAndMetadata(offset, metadata)})
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import cramjam
 import pytest
 
 from launchtree.wire._encoding import encode_compact, encode_readable
@@ -35,9 +36,18 @@ def test_a_bad_frame_is_refused_with_its_cause_and_counted(service):
     assert service.status("/healthz") == 200
 
 
-def test_a_compressed_body_is_limited_by_its_size_when_unpacked(service):
-    body = gzip.compress(b" " * (MAX_FRAME_BYTES + 1))
-    assert service.request("/v1/frames", body, {"Content-Encoding": "gzip"})[0] == 413
+@pytest.mark.parametrize(
+    ("encoding", "codec"),
+    [("gzip", "gzip"), ("deflate", "zlib"), ("deflate", "deflate"), ("zstd", "zstd"), ("br", "brotli")],
+)
+def test_a_compressed_body_is_limited_by_its_size_when_unpacked(service, encoding, codec):
+    def post(body, cut=None):
+        packed = bytes(getattr(cramjam, codec).compress(body, level=1))
+        return service.request("/v1/frames", packed[:cut], {"Content-Encoding": encoding})[0]
+
+    largest = encode_readable(frame(0, EVENTS, job=codec)).ljust(MAX_FRAME_BYTES)
+    assert (post(largest + b" "), post(largest, cut=-20), post(largest)) == (413, 400, 200)
+    assert service.total("launchtree_trees_total", training_job=codec) == 1
 
 
 def test_a_jobs_name_stays_text_in_labels(service):

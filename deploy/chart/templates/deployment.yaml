@@ -1,5 +1,6 @@
 {{- $variables := dict
   "saslPassword" "LAUNCHTREE_SASL_PASSWORD_FILE"
+  "saslToken" "LAUNCHTREE_SASL_TOKEN_FILE"
   "kafkaCa" "LAUNCHTREE_SSL_CA_FILE"
   "kafkaCert" "LAUNCHTREE_SSL_CERT_FILE"
   "kafkaKey" "LAUNCHTREE_SSL_KEY_FILE"
@@ -10,7 +11,9 @@
   "LAUNCHTREE_SECURITY_PROTOCOL" .Values.kafka.securityProtocol }}
 {{- with .Values.kafka.saslUsername }}
   {{- $_ := set $env "LAUNCHTREE_SASL_USERNAME" . }}
-  {{- $_ := set $env "LAUNCHTREE_SASL_MECHANISM" $.Values.kafka.saslMechanism }}
+{{- end }}
+{{- if or .Values.kafka.saslUsername (eq .Values.kafka.saslMechanism "OAUTHBEARER") }}
+  {{- $_ := set $env "LAUNCHTREE_SASL_MECHANISM" .Values.kafka.saslMechanism }}
 {{- end }}
 {{- $sources := list }}
 {{- range $what, $secret := .Values.secrets }}

@@ -8,6 +8,7 @@ again in the other protocol, without credentials. Only a clear answer makes a fa
 import asyncio
 import os
 import ssl
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from launchtree.broker._connection import Connection
@@ -19,6 +20,9 @@ _MAX_ADDRESSES = 8
 class Cause(NamedTuple):
     text: str
     fatal: bool = False
+
+
+_TOKEN_REFUSED = Cause("the token (LAUNCHTREE_SASL_TOKEN) is refused; it may have expired", True)
 
 
 async def diagnose(connection: Connection, error: BaseException) -> Cause:
@@ -87,6 +91,8 @@ class _Probe:
             cause = error.verify_message.rstrip(".")
             hint = "" if "mismatch" in cause or "expired" in cause else "; check LAUNCHTREE_SSL_CA_FILE"
             return Cause(f"the broker's certificate is not trusted: {cause}{hint}", True)
+        if isinstance(error, errors.SaslAuthenticationFailed) and mechanism == "OAUTHBEARER":
+            return _TOKEN_REFUSED
         if isinstance(error, errors.SaslAuthenticationFailed):
             user = self._options["sasl_plain_username"]
             return Cause(f"wrong user name or password for {user!r} with {mechanism}", True)
@@ -104,6 +110,8 @@ class _Probe:
         return Cause(str(error) or type(error).__name__)
 
     async def _explain_hang_up(self, error: BaseException) -> Cause:
+        if await self._refuses_token():
+            return _TOKEN_REFUSED
         if "sasl_mechanism" not in self._options and (offered := await self._mechanisms(self._tls)):
             return _wrong_protocol(f"wants a SASL login ({', '.join(offered)})")
         if self._tls and await self._mechanisms(None) is not None:
@@ -114,6 +122,20 @@ class _Probe:
             return Cause(f"the broker refused the TLS handshake: {error.reason}", True)
         hint = ", or want a client certificate that it trusts" if self._tls else ""
         return Cause(f"the other end hung up; it may be starting, or not be Kafka{hint}")
+
+    async def _refuses_token(self) -> bool:
+        """The broker answers a bad token with a reason and a good one with nothing. aiokafka does not look."""
+        from aiokafka.conn import OAuthAuthenticator, create_conn
+        from aiokafka.protocol.admin import SaslAuthenticateRequest, SaslHandShakeRequest
+
+        if (token := self._options.get("sasl_oauth_token_provider")) is None:
+            return False
+        options = {"security_protocol": "SSL" if self._tls else "PLAINTEXT", "ssl_context": self._tls}
+        with suppress(Exception), closing(await create_conn(self._host, self._port, **options)) as link:
+            await link.send(SaslHandShakeRequest("OAUTHBEARER"))
+            login, _ = await OAuthAuthenticator(sasl_oauth_token_provider=token).step(None)
+            return bool((await link.send(SaslAuthenticateRequest(login))).sasl_auth_bytes)
+        return False
 
     async def _mechanisms(self, tls: ssl.SSLContext | None) -> list[str] | None:
         """The SASL mechanisms on offer, or None if no Kafka answers this way."""

@@ -9,6 +9,10 @@ class Unreachable(BrokerError):
     """No broker answers, which may pass."""
 
 
+class TooFewBrokers(Unreachable):
+    """Some answer, but fewer than a new topic needs for its replicas."""
+
+
 def is_fatal(error: BaseException) -> bool:
     """Whether an error of aiokafka's says that we may not log in, or may not do what we tried."""
     from aiokafka import errors

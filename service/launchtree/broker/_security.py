@@ -13,7 +13,7 @@ from typing import Any
 from launchtree.broker._secrets import SettingError, read_secret
 
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 _PASSWORD = "LAUNCHTREE_SASL_PASSWORD"
 _KEY_PASSWORD = "LAUNCHTREE_SSL_KEY_PASSWORD"
 
@@ -46,6 +46,8 @@ class Security:
             options |= self._login()
         else:
             self._refuse("SASL_SSL or SASL_PLAINTEXT", "sasl_username")
+            if self.sasl_mechanism.upper() == "OAUTHBEARER":
+                self._refuse("SASL_SSL or SASL_PLAINTEXT", "sasl_mechanism")
         return options
 
     def _choice(self, setting: str, choices: tuple[str, ...]) -> str:
@@ -61,15 +63,16 @@ class Security:
                 raise SettingError(f"{_variable(setting)} needs LAUNCHTREE_SECURITY_PROTOCOL to be {protocols}")
 
     def _login(self) -> dict[str, Any]:
+        logging.getLogger("aiokafka.conn").addFilter(_holds_no_login)
+        mechanism = self._choice("sasl_mechanism", MECHANISMS)
+        if mechanism == "OAUTHBEARER":
+            from launchtree.broker._oauth import Token
+
+            return {"sasl_mechanism": mechanism, "sasl_oauth_token_provider": Token()}
         password = read_secret(_PASSWORD)
         if not self.sasl_username or password is None:
             raise SettingError(f"SASL needs LAUNCHTREE_SASL_USERNAME, and {_PASSWORD} or {_PASSWORD}_FILE")
-        logging.getLogger("aiokafka.conn").addFilter(_holds_no_login)
-        return {
-            "sasl_mechanism": self._choice("sasl_mechanism", MECHANISMS),
-            "sasl_plain_username": self.sasl_username,
-            "sasl_plain_password": password,
-        }
+        return {"sasl_mechanism": mechanism, "sasl_plain_username": self.sasl_username, "sasl_plain_password": password}
 
     def _tls(self) -> ssl.SSLContext:
         for setting in ("ssl_ca_file", "ssl_cert_file", "ssl_key_file"):

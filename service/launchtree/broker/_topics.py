@@ -1,6 +1,7 @@
 """Our topics: their settings, their creation, and the rights that clients need on them."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ from typing import Any
 from launchtree.broker._connection import Connection
 from launchtree.broker._diagnosis import diagnose
 from launchtree.broker._errors import BrokerError as BrokerError
+from launchtree.broker._errors import TooFewBrokers
 from launchtree.broker._errors import Unreachable as Unreachable
 from launchtree.broker._errors import is_fatal as is_fatal
 
+_log = logging.getLogger(__name__)
 DEFAULT_PARTITIONS = 12
 MAX_RECORD_BYTES = 17 * 2**20
 """The largest frame, and room for Kafka's own headers."""
@@ -92,8 +95,13 @@ async def ensure_topics(
     connection: Connection, topics: Iterable[Topic] = TOPICS, *, partitions: int = DEFAULT_PARTITIONS
 ) -> None:
     """Create the topics that are missing, with the cluster's default replication."""
-    from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-    from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+    from aiokafka.admin import AIOKafkaAdminClient
+    from aiokafka.errors import (
+        InvalidConfigurationError,
+        InvalidReplicationFactorError,
+        KafkaError,
+        PolicyViolationError,
+    )
 
     wanted = {connection.name(topic.name): topic for topic in topics}
     async with connected(AIOKafkaAdminClient(**connection.client_options()), connection) as admin:
@@ -101,19 +109,53 @@ async def ensure_topics(
             missing = wanted.keys() - set(await admin.list_topics())
             if not missing:
                 return
-            requests = [NewTopic(name, partitions, 1, topic_configs=wanted[name].settings) for name in sorted(missing)]
-            for request in requests:
-                request.replication_factor = -1  # the cluster's default, which NewTopic's constructor refuses
-            for name, code, *detail in (await admin.create_topics(requests)).topic_errors:
-                if code not in (0, TopicAlreadyExistsError.errno):
-                    cause = detail[0] if detail and detail[0] else for_code(code).__name__
-                    raise BrokerError(
-                        f"topic {name} is missing or hidden and cannot be created ({cause}); "
-                        "`launchtree topics` prints what to ask the cluster's administrator for"
-                    )
+            for name, (code, cause) in (
+                await _create(admin, {n: wanted[n].settings for n in missing}, partitions)
+            ).items():
+                if code in (InvalidConfigurationError.errno, PolicyViolationError.errno):
+                    refusal = await _create_with_less(admin, name, wanted[name].settings, partitions)
+                    if refusal is None:
+                        continue
+                    code, cause = refusal
+                if code == InvalidReplicationFactorError.errno:
+                    raise TooFewBrokers(f"topic {name} cannot be created until more brokers are up ({cause})")
+                raise BrokerError(
+                    f"topic {name} is missing or hidden and cannot be created ({cause}); "
+                    "`launchtree topics` prints what to ask the cluster's administrator for"
+                )
             for _ in range(100):
                 if missing <= set(await admin.list_topics()):
                     return
                 await asyncio.sleep(0.1)
         except (KafkaError, asyncio.TimeoutError) as error:
             raise await explained(error, connection) from None
+
+
+async def _create(
+    admin: Any, settings: dict[str, dict[str, str]], partitions: int, *, only_ask: bool = False
+) -> dict[str, tuple[int, str]]:
+    """Takes each topic's settings, and returns the code and the cause of each refusal."""
+    from aiokafka.admin import NewTopic
+    from aiokafka.errors import TopicAlreadyExistsError, for_code
+
+    requests = [NewTopic(name, partitions, 1, topic_configs=each) for name, each in sorted(settings.items())]
+    for request in requests:
+        request.replication_factor = -1  # the cluster's default, which NewTopic's constructor refuses
+    return {
+        name: (code, detail[0] if detail and detail[0] else for_code(code).__name__)
+        for name, code, *detail in (await admin.create_topics(requests, validate_only=only_ask)).topic_errors
+        if code not in (0, TopicAlreadyExistsError.errno)
+    }
+
+
+async def _create_with_less(admin: Any, name: str, settings: dict[str, str], partitions: int) -> tuple[int, str] | None:
+    """A hosted Kafka allows only some settings. Returns the refusal, if it will not have the topic at all."""
+    kept: dict[str, str] = {}
+    for key, value in settings.items():
+        if not await _create(admin, {name: kept | {key: value}}, partitions, only_ask=True):
+            kept[key] = value
+    refusal = (await _create(admin, {name: kept}, partitions)).get(name)
+    if refusal is None and kept != settings:
+        refused = ", ".join(f"{key}={value}" for key, value in settings.items() if key not in kept)
+        _log.warning("created %s without %s, which Kafka refuses; `launchtree doctor` checks the result", name, refused)
+    return refusal

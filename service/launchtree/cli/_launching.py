@@ -24,7 +24,7 @@ from launchtree.producer.witness._folder import VARIABLE
 from launchtree.producer.witness._witness import start_witness
 
 FLAGS = (
-    *("brokers=", "url=", "prefix=", "job=", "off-file="),
+    *("brokers=", "url=", "prefix=", "job=", "off-file=", "compression="),
     *("security-protocol=", "sasl-mechanism=", "sasl-username=", "ssl-ca-file=", "ssl-cert-file=", "ssl-key-file="),
     *("stacks", "no-stacks", "sampling", "no-sampling", "strict", "no-strict"),
 )

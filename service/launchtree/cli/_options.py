@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from launchtree.broker._connection import DEFAULT_PREFIX, Connection
+from launchtree.broker._connection import CODECS, DEFAULT_PREFIX, Connection
 from launchtree.broker._security import MECHANISMS, PROTOCOLS, Security
 from launchtree.cli import _values
 
@@ -64,14 +64,18 @@ def _export(context: click.Context, parameter: click.Parameter, value: str | Non
 
 
 def brokers(command: F) -> F:
-    """--brokers, and the security flags. Those set their variables, for every `Connection`."""
+    """--brokers, and the flags for security and compression. Those set their variables, for every `Connection`."""
     file = click.Path(readable=False)
     for name, kind, text in [
         ("ssl_key_file", file, "The client certificate's key, if it is not in the same file."),
         ("ssl_cert_file", file, "A client certificate for Kafka, as PEM."),
         ("ssl_ca_file", file, "Who may sign the brokers' certificates, as PEM. By default, whom the system trusts."),
         ("sasl_username", str, "The user. The password is in LAUNCHTREE_SASL_PASSWORD or its _FILE twin."),
-        ("sasl_mechanism", click.Choice(MECHANISMS, case_sensitive=False), "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."),
+        (
+            "sasl_mechanism",
+            click.Choice(MECHANISMS, case_sensitive=False),
+            "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.",
+        ),
         (
             "security_protocol",
             click.Choice(PROTOCOLS, case_sensitive=False),
@@ -87,6 +91,14 @@ def brokers(command: F) -> F:
             expose_value=False,
             help=text,
         )(command)
+    command = option(
+        "--compression",
+        type=click.Choice(CODECS, case_sensitive=False),
+        metavar="NAME",
+        callback=_export,
+        expose_value=False,
+        help="For what is written to Kafka: zstd (the default), lz4, snappy, gzip or none.",
+    )(command)
     return bootstrap_servers(command)
 
 

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from launchtree.broker._secrets import SettingError, http_token
+from launchtree.web._gate import Gate
 from launchtree.web._routes import Engine, application
 
 _log = logging.getLogger(__name__)
@@ -41,17 +42,17 @@ async def _serve(engine: Engine, listen: tuple[str, int], token: str | None, lis
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(application(engine, token), access_log=None, shutdown_timeout=1)
+    gate = Gate()
+    runner = web.AppRunner(application(engine, token, gate), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *listen).start()
+            host, port = await gate.open(runner, *listen)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise click.ClickException(
                 f"cannot listen on {listen[0]}:{listen[1]}: {cause}; choose with --listen"
             ) from None
-        host, port = runner.addresses[0][:2]
         listening(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
         running, stopping = asyncio.ensure_future(engine.run(stop)), asyncio.ensure_future(stop.wait())
         await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -61,4 +62,5 @@ async def _serve(engine: Engine, listen: tuple[str, int], token: str | None, lis
         except asyncio.TimeoutError:
             _log.warning("stopped without an answer from Kafka; the next owner repeats the last records")
     finally:
+        gate.close()
         await runner.cleanup()

@@ -155,9 +155,10 @@ class Stage1:
     def _close(self, identity: SourceId, now_ns: int) -> list[Tree]:
         source, job = self.sources.pop(identity), identity[0]
         self._of_job[job] -= 1
+        source.count_into(self._tallies.job(job))
         if not self._of_job[job]:
             del self._of_job[job]
-        source.count_into(self._tallies.job(job))
+            self._tallies.note_ended(job)
         trees = source.close()
         self.ended[identity], source.memory.heard_ns = source.memory, now_ns
         self._forget_ended(now_ns)

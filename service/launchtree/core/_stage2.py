@@ -132,6 +132,8 @@ class Stage2:
             self._judge(job, members.apply(job, summary, partition, context), context.tally)
             if WITNESS not in summary.capabilities and attempts.all_have_ended(job):
                 self._end(job)
+            if job.ended:
+                self._note_if_ended(name)
 
     def _look(self, now_ns: int) -> None:
         newest = {job.name: job for job in self.jobs.values() if not (job.beside_live or job.life.joining)}
@@ -142,6 +144,12 @@ class Stage2:
                 self._look_at(job, job if job.beside_live else newest.get(job.name, job), now_ns)
             except Exception as error:
                 self._note_fault(job.name, error)
+        for name in self._by_name:
+            self._note_if_ended(name)
+
+    def _note_if_ended(self, name: str) -> None:
+        if all(job.ended for job in self._by_name[name].values()):
+            self._tallies.note_ended(name)
 
     def _look_at(self, job: Job, newest: Job, now_ns: int) -> None:
         if job.ended:

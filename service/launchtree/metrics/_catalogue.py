@@ -37,6 +37,19 @@ CACHE_ENTRIES = _metric("cache_entries", "gauge", ("cache",), "Entries in this r
 CONSUMER_LAG = _metric(
     "consumer_lag_records", "gauge", ("topic", "partition"), "Records not yet consumed from an owned partition."
 )
+CONSUMER_DELAY = _metric(
+    "consumer_lag_seconds", "gauge", ("topic", "partition"), "How far an owned partition's reading is behind its log."
+)
+EXPIRED = _metric(
+    "expired_records_total", "counter", ("topic",), "Records that Kafka removed before they had been consumed."
+)
+JOBS_EVICTED = _metric("evicted_jobs_total", "counter", (), "Ended jobs whose series went early, for a new job.")
+JOBS_WITHOUT_DETAIL = _metric(
+    "jobs_without_detail", "gauge", (), "Jobs whose detailed series are left out, to stay within `--max-series`."
+)
+HTTP_CLOSED = _metric(
+    "http_connections_closed_total", "counter", ("reason",), "Connections that were cut: `timeout` or `limit`."
+)
 CHECKPOINTS = _metric(
     "checkpoints_total", "counter", ("topic",), "Checkpoints committed, by the topic whose state they hold."
 )

@@ -1,6 +1,6 @@
 """A copy of the core's figures. Taking it is quick and happens on the event loop; rendering it happens off the loop."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from heapq import nlargest
 from itertools import islice
@@ -22,6 +22,7 @@ from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._catalogue import Metric
 from launchtree.wire._findings import SEVERITIES
 
+MAX_SERIES = 100_000
 _MOST_NODES = 100
 
 
@@ -32,8 +33,16 @@ class Buckets(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, tallies: Tallies, stage1: Sequence[Stage1], stage2: Sequence[Stage2], most_ranks: int) -> None:
+    def __init__(
+        self,
+        tallies: Tallies,
+        stage1: Sequence[Stage1],
+        stage2: Sequence[Stage2],
+        most_ranks: int,
+        most_series: int = MAX_SERIES,
+    ) -> None:
         self.series: defaultdict[Metric, dict[tuple[str, ...], float | Buckets]] = defaultdict(dict)
+        self._size = 0
         for reason, count in {
             "bad_frame": 0,
             "unreadable_checkpoint": 0,
@@ -46,11 +55,12 @@ class Snapshot:
         if jobs:
             sizes["open_calls"] = sum(job.open_calls for job in jobs)
         for name, tally in tallies.jobs.items():
-            self._add_tally(name, tally)
-            self._add_operators(name, tally)
-            self._add_ranks(name, tally, running.get(name), most_ranks)
-            if name in running:
-                self._add_status(name, running[name])
+            self._add_counts(name, tally)
+        for name, status in running.items():
+            if status.is_current or name in tallies.jobs:
+                self._add_status(name, status)
+        self.set(catalogue.JOBS_EVICTED, (), tallies.evicted)
+        self._add_details(tallies, running, most_ranks, most_series)
         for partition in stage1:
             sizes.update(partition.cache_sizes())
         for cache, size in sizes.items():
@@ -59,8 +69,10 @@ class Snapshot:
     def set(self, metric: Metric, labels: tuple[str, ...], value: float | Histogram) -> None:
         if not isinstance(value, Histogram):
             self.series[metric][labels] = value
+            self._size += 1
         elif any(value.counts):
             self.series[metric][labels] = Buckets(value.bounds, value.counts[:], value.total)
+            self._size += len(value.counts) + 2
 
     def add_history(self, history: History) -> None:
         self.set(catalogue.HISTORY_RECORDS, (), len(history))
@@ -75,7 +87,23 @@ class Snapshot:
             for kind, count in row.findings.items():
                 self.set(catalogue.NODE_FINDINGS, (row.node, kind), count)
 
-    def _add_tally(self, job: str, tally: JobTally) -> None:
+    def _add_details(self, tallies: Tallies, running: dict[str, Status], most_ranks: int, most_series: int) -> None:
+        """Whole jobs, until the budget is spent. Among equals the oldest comes first, so that series do not flap."""
+
+        def need(name: str) -> tuple[bool, bool]:
+            status = running.get(name)
+            return bool(status and status.findings), status.is_current if status else not tallies.has_ended(name)
+
+        waiting = deque(sorted(tallies.jobs, key=need, reverse=True))
+        while waiting and self._size < most_series:
+            name = waiting.popleft()
+            tally = tallies.jobs[name]
+            self._add_measures(name, tally)
+            self._add_operators(name, tally)
+            self._add_ranks(name, tally, running.get(name), most_ranks)
+        self.set(catalogue.JOBS_WITHOUT_DETAIL, (), len(waiting))
+
+    def _add_counts(self, job: str, tally: JobTally) -> None:
         self.set(catalogue.FRAMES, (job,), tally.frames)
         self.set(catalogue.TREES, (job,), tally.trees)
         self.set(catalogue.LOST_FRAMES, (job,), tally.lost_frames)
@@ -92,6 +120,8 @@ class Snapshot:
             self.set(catalogue.DROPPED, (job, reason), count)
         for cause, count in tally.tensor_changes.items():
             self.set(catalogue.TENSOR_CHANGES, (job, cause), count)
+
+    def _add_measures(self, job: str, tally: JobTally) -> None:
         for model, parts in tally.step_parts.items():
             for part, histogram in parts.items():
                 self.set(catalogue.STEP_TIME, (job, model, part), histogram)

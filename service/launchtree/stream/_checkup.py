@@ -8,12 +8,23 @@ from typing import Any, Literal
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable
-from launchtree.broker._topics import EVENTS, HISTORY, PROGRESS, TOPICS, TREES, Topic, connected, explained
+from launchtree.broker._record_limits import LEAST_BYTES, LIMIT_SETTING, settings_of
+from launchtree.broker._topics import (
+    EVENTS,
+    FINDINGS,
+    HISTORY,
+    MAX_RECORD_BYTES,
+    PROGRESS,
+    TOPICS,
+    TREES,
+    Topic,
+    connected,
+    explained,
+)
 from launchtree.wire._encoding import encode_compact
 from launchtree.wire._frames import Frame
 from launchtree.wire._limits import VERSION
@@ -23,6 +34,7 @@ _SETTINGS = {
     "message.timestamp.type": "silence is then judged by the service's own clock",
     "cleanup.policy": "records may be kept for ever, or compacted away",
 }
+_OF_ANY_SIZE = (EVENTS, TREES, PROGRESS, FINDINGS)
 
 
 def probe() -> Frame:
@@ -66,21 +78,27 @@ async def _check_topics(admin: Any, connection: Connection, visible: list[Topic]
         name = connection.name(HISTORY.name)
         results.append(("warning", f"{name} is missing or hidden, so no history is kept. {remedy}"))
     wanted = {connection.name(topic.name): topic.settings for topic in visible}
-    for answer in await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name) for name in wanted]):
-        # Where we may not read a topic's settings, it lists none.
-        for *_, name, entries in answer.resources:
-            for key, value, *_ in entries:
-                if key in _SETTINGS and set(value.split(",")) != set(wanted[name][key].split(",")):
-                    results.append(
-                        ("warning", f"{name} has {key}={value}, so {_SETTINGS[key]}. Set it to {wanted[name][key]}")
-                    )
+    for name, settings in (await settings_of(admin, wanted)).items():
+        for key, harm in _SETTINGS.items():
+            if key in settings and set(settings[key].split(",")) != set(wanted[name][key].split(",")):
+                results.append(
+                    ("warning", f"{name} has {key}={settings[key]}, so {harm}. Set it to {wanted[name][key]}")
+                )
+        limit = int(settings.get(LIMIT_SETTING, MAX_RECORD_BYTES))
+        has, remedy = f"{name} has {LIMIT_SETTING}={limit}", f"Set it to {MAX_RECORD_BYTES}"
+        if limit < LEAST_BYTES:
+            results.append(("failed", f"{has}, and the service needs at least {LEAST_BYTES}. {remedy}"))
+        elif limit < MAX_RECORD_BYTES and name in (connection.name(topic.name) for topic in _OF_ANY_SIZE):
+            results.append(("warning", f"{has}, so a record that is larger when compressed is lost. {remedy}"))
     return results
 
 
 async def _round_trip(connection: Connection, to_service: bool, wait_seconds: float) -> AsyncIterator[Result]:
     frame, events, progress = probe(), connection.name(EVENTS.name), connection.name(PROGRESS.name)
     options = connection.client_options()
-    async with connected(AIOKafkaProducer(**options, request_timeout_ms=10_000), connection) as producer:
+    async with connected(
+        AIOKafkaProducer(**options, request_timeout_ms=10_000, compression_type=connection.codec()), connection
+    ) as producer:
         ours = (
             [TopicPartition(progress, number) for number in await producer.partitions_for(progress)]
             if to_service
@@ -92,7 +110,7 @@ async def _round_trip(connection: Connection, to_service: bool, wait_seconds: fl
                 consumer.seek(partition, end)
             began = time.monotonic()
             await producer.send_and_wait(events, encode_compact(frame), frame.source.encode())
-            yield "ok", f"{events} accepts a frame"
+            yield "ok", f"{events} accepts a frame, with compression {connection.codec() or 'none'}"
             if not to_service:
                 yield "warning", f"the service was not checked, which takes the right to read {progress}"
             elif await _comes(consumer, lambda value: frame.source.encode() in value, wait_seconds):

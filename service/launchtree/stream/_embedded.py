@@ -84,9 +84,10 @@ class Embedded:
         return None
 
     def snapshot(self) -> Snapshot:
-        snapshot = Snapshot(self.tallies, [self.stage1], [self.stage2], self.process.settings.max_rank_series)
-        snapshot.add_history(self.process.history)
-        return snapshot
+        return self.process.snapshot([self.stage1], [self.stage2])
+
+    def behind(self) -> str | None:
+        return None
 
     def findings(self) -> list[Finding]:
         return self.process.recent.findings()

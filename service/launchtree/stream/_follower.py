@@ -11,6 +11,7 @@ from aiokafka import ConsumerRebalanceListener
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import Topic, connected
 from launchtree.core.measure._tallies import INTERNAL_ERROR
+from launchtree.stream._fetching import Unread
 from launchtree.stream._member import Member
 from launchtree.stream._outbox import Outbox
 from launchtree.stream._ownership import Owned, Ownership, W
@@ -23,7 +24,7 @@ _WORTH_FETCHING_BYTES = 2**17
 """Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames doubles the cost."""
 _SHARE_BYTES = 2**19
 """Of a fetch, for each partition. They catch up side by side, since stage 2 has to hold whatever one is ahead of
-another. A larger batch, which is rare, comes only when its partition happens to be asked for first."""
+another. A larger batch comes when its partition is asked for first."""
 _UNHEARD_SECONDS = 5
 _HANDOVER_SECONDS = 20
 
@@ -41,7 +42,9 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         self.topic = connection.name(topic.name)
         self.owned: dict[int, Owned[W]] = {}
         self._connection = connection
+        process.expired[self.topic] += 0  # so that the first loss shows as an increase
         self._process = process
+        self._outbox = outbox
         self._parked: dict[int, Owned[W]] = {}
         self._assigned: list[int] | None = None
         """Partitions that the group has given us, and whose state is yet to be loaded."""
@@ -74,7 +77,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             self._consumer.subscribe([self.topic], listener=self)
             while not stop.is_set():
                 try:
-                    batches = await self._consumer.getmany(timeout_ms=_POLL_MS, max_records=2000)
+                    batches = await self._consumer.poll(_POLL_MS)
                 finally:
                     self._consumer.check_alive()
                 async with self._working:
@@ -104,7 +107,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
     def not_ready(self) -> str | None:
         if not self._joined:
             return f"joining the consumer group of {self.topic}"
-        heard_ms = [owned.fetched_ms[-1] for owned in self.owned.values()]
+        heard_ms = [max(owned.fetched_ms[-1], owned.worked_ms) for owned in self.owned.values()]
         if not self._consumer.has_lease() or (heard_ms and time.time() - max(heard_ms) / 1000 > _UNHEARD_SECONDS):
             return f"no answer from Kafka at {self._connection.brokers}"
         return None
@@ -114,6 +117,13 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             number: max(0, owned.end - owned.offset)
             for number, owned in self._surely_owned().items()
             if owned.end is not None and owned.offset is not None
+        }
+
+    def delays_ns(self) -> dict[int, int]:
+        now_ns, owned = time.time_ns() + self._outbox.brokers_ahead_ns, self.owned
+        return {
+            number: max(0, now_ns - owned[number].reached_ms * 10**6) if lag and owned[number].reached_ms else 0
+            for number, lag in self.lags().items()
         }
 
     def _surely_owned(self) -> dict[int, Owned[W]]:
@@ -136,26 +146,51 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
 
     async def _feed(self, owned: Owned[W], records: Sequence[Any]) -> None:
         consumer, worker = self._consumer, owned.worker
+        owned.end = consumer.highwater(owned.partition)
+        if records:
+            await self._count_expired(owned, records[0].offset)
         pause_at = time.monotonic() + SLICE_SECONDS
         for record in records:
             self._consume(worker, record)
             owned.offset = record.offset + 1
             if time.monotonic() >= pause_at:
+                self._note_work(owned, record)
                 await worker.publish(None)
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + SLICE_SECONDS
+        if records:
+            self._note_work(owned, records[-1])
         caught_up_ns = None
         if (end := consumer.highwater(owned.partition)) is not None:
             # The position also passes transaction markers, which are no records.
-            owned.end, owned.offset = end, await consumer.position(owned.partition)
+            position = await consumer.position(owned.partition)
+            await self._count_expired(owned, position)
+            owned.end, owned.offset = end, position
             if (fetched_ms := consumer.last_poll_timestamp(owned.partition)) != owned.fetched_ms[-1]:
                 owned.fetched_ms = (owned.fetched_ms[-1], fetched_ms)
             if owned.offset >= end:
                 # An answer is stamped when we read it, which a pause can make late. It was asked for after the last.
                 caught_up_ns = owned.fetched_ms[0] * 10**6 or None
+            if caught_up_ns:
+                owned.reached_ms = max(owned.reached_ms, (caught_up_ns + self._outbox.brokers_ahead_ns) // 10**6)
         await worker.publish(caught_up_ns)
 
+    @staticmethod
+    def _note_work(owned: Owned[W], record: Any) -> None:
+        owned.worked_ms, owned.reached_ms = time.time_ns() // 10**6, max(owned.reached_ms, record.timestamp)
+
+    async def _count_expired(self, owned: Owned[W], reached: int) -> None:
+        """aiokafka goes on from the oldest record without a word. Transactions also leave gaps, so we ask."""
+        if owned.offset is None or reached <= owned.offset:
+            return
+        oldest = (await self._consumer.beginning_offsets([owned.partition]))[owned.partition]
+        if (count := min(oldest, reached) - owned.offset) > 0:
+            self._process.note_expired(self.topic, owned.partition.partition, count)
+
     def _consume(self, worker: W, record: Any) -> None:
+        if type(record.value) is Unread:
+            worker.reject(record, record.value.error)
+            return
         try:
             worker.consume(record)
         except Exception as bug:

@@ -62,7 +62,7 @@ class HistoryLog:
         producer = AIOKafkaProducer(
             **self._connection.client_options(),
             enable_idempotence=True,
-            compression_type="zstd",
+            compression_type=self._connection.codec(),
             linger_ms=20,
             partitioner=partition_of,
             max_batch_size=2**18,

@@ -11,6 +11,8 @@ from aiokafka.errors import KafkaError
 
 from launchtree.broker import _topics as topics
 from launchtree.broker._connection import Connection
+from launchtree.broker._errors import TooFewBrokers
+from launchtree.broker._record_limits import RecordLimits
 from launchtree.broker._topics import BrokerError, Unreachable, connected, ensure_topics
 from launchtree.core._stage2 import Stage2
 from launchtree.core.views._cluster import Cluster
@@ -32,6 +34,7 @@ from launchtree.wire._summaries import Forwarded
 
 _log = logging.getLogger(__name__)
 _WATERMARK_SECONDS = 0.5
+_BEHIND_SECONDS = 10
 
 
 class Replica:
@@ -41,6 +44,7 @@ class Replica:
         self._connection = connection
         self._process = Process(settings, shared=True)
         self._history_log = HistoryLog(connection, self._process)
+        self._limits = RecordLimits(connection)
         self._outbox: Outbox | None = None
         self._followers: list[Follower[Any]] = []
 
@@ -58,7 +62,8 @@ class Replica:
 
     async def _work(self, stop: asyncio.Event) -> None:
         connection, process = self._connection, self._process
-        outbox = self._outbox = Outbox(connection)
+        await self._limits.ask()
+        outbox = self._outbox = Outbox(connection, self._limits)
         async with connected(outbox.producer, connection):
             self._followers = [
                 Follower(
@@ -104,13 +109,21 @@ class Replica:
             return f"connecting to Kafka at {self._connection.brokers}"
         return next(filter(None, (part.not_ready() for part in self._followers)), None) or self._outbox.not_ready()
 
+    def behind(self) -> str | None:
+        delays = [(delay_ns, each.topic) for each in self._followers for delay_ns in each.delays_ns().values()]
+        delay_ns, topic = max(delays, default=(0, ""))
+        return f"behind by {delay_ns / 1e9:.0f} s on {topic}" if delay_ns >= _BEHIND_SECONDS * 1e9 else None
+
     def snapshot(self) -> Snapshot:
         stage1, stage2 = ([worker.stage for worker in self._workers(stage).values()] for stage in (0, 1))
-        snapshot = Snapshot(self._process.tallies, stage1, stage2, self._process.settings.max_rank_series)
-        snapshot.add_history(self._process.history)
+        snapshot = self._process.snapshot(stage1, stage2)
         for topic, count in self._process.checkpoints.items():
             snapshot.set(catalogue.CHECKPOINTS, (topic,), count)
+        for topic, count in self._process.expired.items():
+            snapshot.set(catalogue.EXPIRED, (topic,), count)
         for follower in self._followers:
+            for partition, delay_ns in follower.delays_ns().items():
+                snapshot.set(catalogue.CONSUMER_DELAY, (follower.topic, str(partition)), delay_ns)
             for partition, lag in follower.lags().items():
                 snapshot.set(catalogue.CONSUMER_LAG, (follower.topic, str(partition)), lag)
         return snapshot
@@ -123,7 +136,8 @@ class Replica:
 
     def cluster(self, job: str | None = None, seconds: float = inf) -> Cluster:
         self._process.refresh(self._stages(), job, seconds)
-        return self._process.cluster(filter(None, [self._history_log.note]))
+        late = f"This replica is {behind}, so what it shows is late." if (behind := self.behind()) else None
+        return self._process.cluster(filter(None, [self._history_log.note, late]))
 
     def _stages(self) -> list[Stage2]:
         return [worker.stage for worker in self._workers(1).values()]
@@ -133,20 +147,23 @@ class Replica:
 
     async def _wait_for_topics(self, stop: asyncio.Event, patience_seconds: float) -> bool:
         """Brokers that are started together with the service get a while to come up."""
-        settings, warned = self._process.settings, False
+        settings = self._process.settings
+        warned: type[Unreachable] | None = None
         deadline = time.monotonic() + patience_seconds
         needed = set(topics.TOPICS) - {topics.HISTORY} - (set() if settings.publish_trees else {topics.TREES})
         while not stop.is_set():
             try:
                 await ensure_topics(self._connection, needed, partitions=settings.partitions)
             except Unreachable as error:
+                if isinstance(error, TooFewBrokers):  # The address is right, then.
+                    deadline = patience_seconds = inf
                 if time.monotonic() >= deadline:
                     raise
-                if not warned:
+                if warned is not type(error):
                     _log.warning(
                         "%s; trying %s", error, "on" if patience_seconds == inf else f"for {patience_seconds:g} s"
                     )
-                warned = True
+                warned = type(error)
                 await pause(stop, 0.5)
             else:
                 return True

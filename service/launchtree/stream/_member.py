@@ -1,4 +1,4 @@
-"""A consumer that knows whether it still belongs to its group. All our use of aiokafka's internals is here.
+"""A consumer that knows whether it still belongs to its group. This relies on aiokafka's internals.
 
 The brokers remove a member only after a whole session without a word from it. So each request that they accept is a
 lease of one session, counted from its sending, and a replica that wakes from a pause knows at once that it has none.
@@ -6,13 +6,16 @@ lease of one session, counted from its sending, and a replica that wakes from a 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import CommitFailedError
 
 from launchtree.broker._errors import BrokerError
+from launchtree.stream._fetching import POLL_BYTES, Fetched
+
+_POLL_RECORDS = 2000
 
 
 class Member(AIOKafkaConsumer):  # type: ignore[misc]
@@ -20,6 +23,7 @@ class Member(AIOKafkaConsumer):  # type: ignore[misc]
 
     async def start(self) -> None:
         await super().start()
+        self._fetched = Fetched(self._fetcher)
         coordinator = self._coordinator
         coordinator._do_heartbeat = self._renewing(coordinator._do_heartbeat)
         coordinator._do_rejoin_group = self._renewing(coordinator._do_rejoin_group)
@@ -32,6 +36,12 @@ class Member(AIOKafkaConsumer):  # type: ignore[misc]
             await commit(*arguments)
 
         coordinator._do_commit_offsets = fenced_commit
+
+    async def poll(self, timeout_ms: int) -> dict[Any, Sequence[Any]]:
+        """Records by partition, few enough to hold."""
+        self._fetched.room = POLL_BYTES
+        batches: dict[Any, Sequence[Any]] = await self.getmany(timeout_ms=timeout_ms, max_records=_POLL_RECORDS)
+        return batches
 
     def has_lease(self) -> bool:
         return time.monotonic() < self._lease_ends and self._coordinator.generation >= 0

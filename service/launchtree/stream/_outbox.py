@@ -12,6 +12,7 @@ from aiokafka.partitioner import murmur2
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable, is_fatal
+from launchtree.broker._record_limits import RecordLimits
 from launchtree.broker._topics import MAX_RECORD_BYTES, Topic
 
 LOG_APPEND_TIME = 1
@@ -46,12 +47,13 @@ def partition_of(key: bytes | None, partitions: list[int], available: list[int])
 
 
 class Outbox:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, limits: RecordLimits) -> None:
         self._connection = connection
+        self._limits = limits
         self.producer = AIOKafkaProducer(
             **connection.client_options(),
             enable_idempotence=True,
-            compression_type="zstd",
+            compression_type=connection.codec(),
             linger_ms=5,
             partitioner=partition_of,
             max_batch_size=2**19,
@@ -64,6 +66,9 @@ class Outbox:
 
     async def partitions_of(self, topic: Topic) -> list[int]:
         return sorted(await self.producer.partitions_for(self._connection.name(topic.name)))
+
+    def fits(self, topic: Topic, value: bytes) -> bool:
+        return self._limits.fits(topic, value)
 
     async def send(
         self,
@@ -100,10 +105,15 @@ class Outbox:
         del self._unconfirmed[delivery]
         error = KafkaError("cancelled") if delivery.cancelled() else delivery.exception()
         if error is not None:
-            kind = Unreachable if is_passing(error) else BrokerError
-            self._failure = self._failure or kind(f"cannot write to {topic} at {self._connection.brokers}: {error}")
+            self._failure = self._failure or self._explained(topic, error)
         elif delivery.result().timestamp_type == LOG_APPEND_TIME:
             self.brokers_ahead_ns = delivery.result().timestamp * 10**6 - time.time_ns()
+
+    def _explained(self, topic: str, error: BaseException) -> BrokerError:
+        if isinstance(error, errors.MessageSizeTooLargeError | errors.RecordListTooLargeError):
+            return self._limits.refused(topic)
+        kind = Unreachable if is_passing(error) else BrokerError
+        return kind(f"cannot write to {topic} at {self._connection.brokers}: {error}")
 
     def _check(self) -> None:
         if self._failure:

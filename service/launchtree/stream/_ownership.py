@@ -62,6 +62,10 @@ class Owned(Generic[W]):
     end: int | None = None
     fetched_ms: tuple[int, int] = (0, 0)
     """When the last two answers to a fetch came."""
+    worked_ms: int = 0
+    """When a record was last consumed. No answer is waited for while the last one is still being worked off."""
+    reached_ms: int = 0
+    """The time in the log up to which it has been consumed."""
 
 
 class Ownership(Generic[W]):

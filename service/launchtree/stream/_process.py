@@ -9,12 +9,14 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 
 from launchtree.core._limits import MAX_DETAIL, SECOND_NS
+from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Fault, Stage2
 from launchtree.core.measure._tallies import INTERNAL_ERROR, Tallies
 from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._recent import RecentFindings
 from launchtree.core.views.history._chronicle import Chronicle, Task
 from launchtree.core.views.history._store import History
+from launchtree.metrics._snapshot import Snapshot
 from launchtree.stream._settings import Settings
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._findings import INFO, Finding
@@ -57,12 +59,23 @@ class Process:
         self._rest_ns = SECOND_NS * shared  # so that no reader of the page floods the topic
         self.checkpoints: Counter[str] = Counter()
         """Committed ones, by input topic."""
+        self.expired: Counter[str] = Counter()
+        """Records, by input topic."""
         self._quiet_until: dict[str, float] = {}
 
     def reject(self, where: str, error: FrameError) -> None:
         """Count a record that is no use, and log it."""
         self.tallies.unattributed.drop(error.reason)
         self._warn(where, error.reason, error, error.__cause__)
+
+    def note_expired(self, topic: str, partition: int, count: int) -> None:
+        self.expired[topic] += count
+        if self._may_log(f"expired {topic}"):
+            _log.error(
+                "%d records of %s[%d] passed the topic's retention unread (%d of this topic so far); "
+                "add replicas, or raise retention.ms and retention.bytes",
+                *(count, topic, partition, self.expired[topic]),
+            )
 
     def log_fault(self, fault: Fault) -> None:
         """Stage 2 has counted it."""
@@ -106,6 +119,11 @@ class Process:
     def write_last_shares(self) -> None:
         self._write(self._chronicle.changed((), time.time_ns(), None, 0))
 
+    def snapshot(self, stage1: Sequence[Stage1], stage2: Sequence[Stage2]) -> Snapshot:
+        snapshot = Snapshot(self.tallies, stage1, stage2, self.settings.max_rank_series, self.settings.max_series)
+        snapshot.add_history(self.history)
+        return snapshot
+
     def cluster(self, notes: Iterable[str] = ()) -> Cluster:
         return Cluster(time.time_ns(), self.history.frozen(), self.recent.findings(), list(notes))
 
@@ -123,8 +141,13 @@ class Process:
         self.recent.expire(now_ns)
 
     def _warn(self, where: str, reason: str, detail: object, cause: BaseException | None) -> None:
-        """Without flooding the log."""
-        if time.monotonic() >= self._quiet_until.get(reason, 0):
-            self._quiet_until[reason] = time.monotonic() + _QUIET_SECONDS
+        if self._may_log(reason):
             count = self.tallies.unattributed.dropped[reason]
             _log.warning("skipped %s (%s, %d so far): %.300s", where, reason, count, detail, exc_info=cause)
+
+    def _may_log(self, subject: str) -> bool:
+        """So that nothing floods the log."""
+        if time.monotonic() < self._quiet_until.get(subject, 0):
+            return False
+        self._quiet_until[subject] = time.monotonic() + _QUIET_SECONDS
+        return True

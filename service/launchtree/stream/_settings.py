@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from launchtree.broker._topics import DEFAULT_PARTITIONS
 from launchtree.core._limits import MAX_OPEN_CALLS
 from launchtree.core.detect._thresholds import Thresholds
+from launchtree.metrics._snapshot import MAX_SERIES
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Settings:
     series_expiry_seconds: float = 900
     """A job's series go this long after the last that was heard of it."""
     max_rank_series: int = 128
+    max_series: int = MAX_SERIES
     history_mebibytes: int = 128
     thresholds: Thresholds = field(default_factory=dict)
     max_open_calls: int = MAX_OPEN_CALLS

@@ -19,7 +19,6 @@ from launchtree.wire._trees import Tree, TreeBatch
 
 _BATCH_BYTES = 900_000
 """Below the default limits of the user's own consumers."""
-_MAX_BYTES = 2**24
 _CLOSING_SECONDS = 1
 _RECONNECT_SECONDS = 60
 """In an outage no source could be heard, so after one they get this long before any is taken for dead."""
@@ -82,18 +81,20 @@ class Stage1Worker:
         if len(value) > _BATCH_BYTES and len(summaries) > 1:
             await self._send_summaries(job, summaries[: len(summaries) // 2])
             await self._send_summaries(job, summaries[len(summaries) // 2 :])
-        elif len(value) > _MAX_BYTES:
-            self._process.tallies.job(job).drop("summary_too_large")
-            await self._send_summaries(job, [replace(summaries[0], calls=[], groups=[], progress=[], lost_frames=1)])
-        else:
+        elif self._outbox.fits(PROGRESS, value):
             await self._outbox.send(PROGRESS, job, value)
+        else:
+            self._process.tallies.job(job).drop("summary_too_large")
+            rest = replace(summaries[0], calls=[], groups=[], progress=[], lost_frames=1)
+            if self._outbox.fits(PROGRESS, value := encode_summaries(job, self._partition, [rest])):
+                await self._outbox.send(PROGRESS, job, value)
 
     async def _send_trees(self, source: str, trees: list[Tree]) -> None:
         value = msgspec.json.encode(TreeBatch(VERSION, trees))
         if len(value) > _BATCH_BYTES and len(trees) > 1:
             await self._send_trees(source, trees[: len(trees) // 2])
             await self._send_trees(source, trees[len(trees) // 2 :])
-        elif len(value) > _MAX_BYTES:
+        elif not self._outbox.fits(TREES, value):
             self._process.tallies.job(trees[0].job).drop("tree_too_large")
         else:
             await self._outbox.send(TREES, source, value)

@@ -33,5 +33,8 @@ class Stage2Worker:
             self._process.log_fault(fault)
         for finding in self.stage.take_changes():
             self._process.post(finding)
-            await self._outbox.send(FINDINGS, finding.job, msgspec.json.encode(finding))
+            if self._outbox.fits(FINDINGS, value := msgspec.json.encode(finding)):
+                await self._outbox.send(FINDINGS, finding.job, value)
+            else:
+                self._process.tallies.job(finding.job).drop("finding_too_large")
         self._process.write_retired(self.stage)

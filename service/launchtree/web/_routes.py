@@ -11,16 +11,18 @@ from aiohttp.typedefs import Handler
 from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._jobs import AttemptRow
 from launchtree.core.views._nodes import nodes_of
-from launchtree.metrics._collector import CONTENT_TYPE, render
+from launchtree.metrics._catalogue import HTTP_CLOSED
+from launchtree.metrics._exposition import CONTENT_TYPE, render
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.web._access import requiring
+from launchtree.web._bodies import body_of
+from launchtree.web._gate import Gate
 from launchtree.web._page import served_page
 from launchtree.web._perfetto import trace_of_finding
 from launchtree.web._templates import POLICY
 from launchtree.web._views import VIEWS, BadAddress, NotFound, View, finding_view
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._findings import Finding
-from launchtree.wire._limits import MAX_FRAME_BYTES
 
 _PAGE_HEADERS = {"Content-Security-Policy": POLICY, "Cache-Control": "no-store"}
 _REFRESH_SECONDS = 0.02
@@ -37,6 +39,9 @@ class Engine(Protocol):
     def not_ready(self) -> str | None:
         """Why the engine is not consuming, or None when it is."""
 
+    def behind(self) -> str | None:
+        """By how much its results are late, or None if by too little to say."""
+
     def snapshot(self) -> Snapshot: ...
 
     def findings(self) -> list[Finding]: ...
@@ -47,11 +52,13 @@ class Engine(Protocol):
         """With that job, or all, brought up to date for at most so long."""
 
 
-def application(engine: Engine, token: str | None = None) -> web.Application:
-    drawing = asyncio.Lock()  # one view at a time, however many are watching
+def application(engine: Engine, token: str | None = None, gate: Gate | None = None) -> web.Application:
+    gate = gate or Gate()
+    drawing, scraping = asyncio.Lock(), asyncio.Lock()  # one view and one scrape at a time, however many ask
 
     async def drawn(request: web.Request, draw: Callable[[Cluster], _T]) -> _T:
         async with drawing:
+            _check_wanted(request)
             return await asyncio.to_thread(draw, engine.cluster(request.query.get("job"), _REFRESH_SECONDS))
 
     async def answer(request: web.Request, encode: Callable[[Cluster], bytes]) -> web.Response:
@@ -67,15 +74,22 @@ def application(engine: Engine, token: str | None = None) -> web.Application:
         return handle
 
     async def metrics(request: web.Request) -> web.Response:
-        body = await asyncio.to_thread(_rendered, engine.snapshot(), engine.cluster(None, 0))
+        async with scraping:
+            _check_wanted(request)
+            snapshot = engine.snapshot()
+            for reason, count in gate.closed.items():
+                snapshot.set(HTTP_CLOSED, (reason,), count)
+            body = await asyncio.to_thread(_rendered, snapshot, engine.cluster(None, 0))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(request: web.Request) -> web.Response:
-        cause = engine.not_ready()
-        return web.Response(text=f"{cause or 'ready'}\n", status=503 if cause else 200)
+        if cause := engine.not_ready():
+            return web.Response(text=f"{cause}\n", status=503)
+        # With a 503, a load balancer would take the page away when all replicas are busy.
+        return web.Response(text=f"ready, but {behind}\n" if (behind := engine.behind()) else "ready\n")
 
     async def findings(request: web.Request) -> web.Response:
         chosen = [finding for finding in engine.findings() if request.query.get("job") in (None, finding.job)]
@@ -90,13 +104,11 @@ def application(engine: Engine, token: str | None = None) -> web.Application:
         if not engine.takes_frames:
             return web.Response(text="this service takes frames from Kafka, not by HTTP\n", status=404)
         try:
-            engine.accept(await _body(request))
+            engine.accept(await body_of(request))
         except FrameError as error:
             return web.Response(
                 text=f"{error.reason}: {error}\n", status=413 if error.reason == "frame_too_large" else 400
             )
-        except web.RequestPayloadError:
-            return web.Response(text="bad_frame: the body is cut short or wrongly compressed\n", status=400)
         return web.Response(text="accepted\n")
 
     async def index(request: web.Request) -> web.Response:
@@ -117,7 +129,10 @@ def application(engine: Engine, token: str | None = None) -> web.Application:
         query = {"finding": request.match_info["id"]}
         return await answer(request, lambda cluster: trace_of_finding(finding_view(cluster, query)))
 
-    app = web.Application(middlewares=[requiring(token)] if token else [])
+    app = web.Application(
+        middlewares=[gate.middleware, *([requiring(token)] if token else [])],
+        handler_args={"auto_decompress": False},  # or a body would be unpacked before its token is looked at
+    )
     app.add_routes(
         [
             web.get("/", index),
@@ -140,9 +155,7 @@ def _rendered(snapshot: Snapshot, cluster: Cluster) -> bytes:
     return render(snapshot)
 
 
-async def _body(request: web.Request) -> bytes:
-    """The unpacked body, read no further than it takes to know that it is too large."""
-    body = bytearray()
-    while len(body) <= MAX_FRAME_BYTES and (chunk := await request.content.read(2**18)):
-        body += chunk
-    return bytes(body)
+def _check_wanted(request: web.Request) -> None:
+    """Whoever has waited for its turn may have given up meanwhile."""
+    if request.transport is None or request.transport.is_closing():
+        raise web.HTTPRequestTimeout

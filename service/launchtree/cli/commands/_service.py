@@ -50,6 +50,12 @@ _partitions = option(
     help="A larger job exports only this many ranks, the worst.",
 )
 @option(
+    "--max-series",
+    type=click.IntRange(0),
+    default=Settings.max_series,
+    help="Past this many series, further jobs export only their counts, states and findings.",
+)
+@option(
     "--history-mebibytes",
     type=click.IntRange(1),
     default=Settings.history_mebibytes,

@@ -126,13 +126,26 @@ class Tallies:
         self.jobs: dict[str, JobTally] = {}
         self.unattributed = JobTally()
         """For records so bad that their job is unknown."""
+        self.evicted = 0
+        self._ended: dict[str, None] = {}
+        """Those that may give way to a new job, the first to end first."""
 
     def job(self, name: str) -> JobTally:
         tally = self.jobs.get(name)
         if tally is None:
-            tally = self.jobs.setdefault(name if len(self.jobs) < MAX_JOBS else OTHER, JobTally(detail=self._detail))
+            tally = self.jobs.setdefault(name if self._make_room() else OTHER, JobTally(detail=self._detail))
+        elif name in self._ended:
+            del self._ended[name]
         tally.idle_since_ns = None
         return tally
+
+    def note_ended(self, name: str) -> None:
+        """It holds until the job's tally is next asked for. A report needs the tallies of ended jobs most of all."""
+        if name in self.jobs and name != OTHER and not self._detail:
+            self._ended[name] = None
+
+    def has_ended(self, name: str) -> bool:
+        return name in self._ended
 
     def expire(self, now_ns: int, after_ns: int) -> None:
         """Forget the jobs that nobody has asked for in a while."""
@@ -141,6 +154,16 @@ class Tallies:
                 tally.idle_since_ns = now_ns
             elif now_ns - tally.idle_since_ns > after_ns:
                 del self.jobs[name]
+                self._ended.pop(name, None)
 
     def dropped(self) -> Mapping[str, int]:
         return sum((tally.dropped for tally in self.jobs.values()), self.unattributed.dropped)
+
+    def _make_room(self) -> bool:
+        if len(self.jobs) - (OTHER in self.jobs) < MAX_JOBS:
+            return True
+        if (name := next(iter(self._ended), None)) is None:
+            return False
+        del self.jobs[name], self._ended[name]
+        self.evicted += 1
+        return True

@@ -102,7 +102,7 @@ class KafkaSink:
         if self._producer is None:
             self._producer = _aiokafka().AIOKafkaProducer(
                 **self._connection.client_options(),
-                compression_type="zstd" if _aiokafka().codec.has_zstd() else "gzip",
+                compression_type=self._connection.codec(),
                 enable_idempotence=True,
                 max_batch_size=2**19,
                 max_request_size=MAX_FRAME_BYTES + 2**16,

@@ -1,0 +1,73 @@
+"""What we rely on inside aiokafka's fetcher, against a real broker."""
+
+import asyncio
+import random
+from collections import Counter
+
+import cramjam
+import pytest
+from aiokafka import codec
+
+from launchtree.stream._fetching import MAX_BATCH_BYTES, POLL_BYTES, _snappy_decode
+from launchtree.stream._member import Member
+from launchtree.wire._decoding import FrameError
+from launchtree.wire._encoding import encode_compact
+from tests.components import wait_until
+from tests.core.making import frame
+
+LARGE = {"max_request_size": 4 * MAX_BATCH_BYTES}
+
+
+def polls(kafka, prefix, count, **options):
+    """The partition, offset and size of each poll's records, until there have been `count`."""
+
+    async def read():
+        found = []
+        where = {"bootstrap_servers": kafka.brokers, "group_id": prefix, "auto_offset_reset": "earliest"}
+        async with Member(**where, enable_auto_commit=False, **options) as member:
+            member.subscribe([f"{prefix}.events"])
+            while sum(map(len, found)) < count:
+                batches = (await member.poll(100)).values()
+                found.append([(r.partition, r.offset, len(r.value)) for batch in batches for r in batch])
+        return found
+
+    return asyncio.run(asyncio.wait_for(read(), 120))
+
+
+def test_a_poll_holds_little_of_a_backlog_that_packs_well(kafka, prefix, topics):
+    size = 5 * 2**20
+    topics.create({}, partitions=3)
+    for partition in range(3):
+        topics.write("events", [(None, bytes(size))] * 10, partition, compression_type="zstd", **LARGE)
+    found = polls(kafka, prefix, 30)
+    assert max(map(len, found)) * size < POLL_BYTES + size
+    for partition in range(3):
+        assert [offset for poll in found for at, offset, _ in poll if at == partition] == list(range(10))
+
+
+def test_batches_larger_than_a_share_get_their_turn_beside_busy_partitions(kafka, prefix, topics):
+    rng, share = random.Random(0), 2**14
+    topics.create({}, partitions=8)
+    topics.write("events", [(None, rng.randbytes(2 * share)) for _ in range(20)], 0)
+    for partition in range(1, 8):
+        topics.write("events", [(None, rng.randbytes(share * 3 // 4)) for _ in range(60)], partition)
+    read = [at for poll in polls(kafka, prefix, 440, max_partition_fetch_bytes=share) for at, _, _ in poll]
+    assert Counter(read[: 8 * 30])[0] == 20
+
+
+@pytest.mark.parametrize("compression", ["gzip", "snappy", "lz4", "zstd"])
+def test_a_batch_that_unpacks_past_the_limit_is_rejected_alone(replica, topics, compression):
+    service = replica()
+    for value in (encode_compact(frame(0)), bytes(MAX_BATCH_BYTES), encode_compact(frame(1))):
+        topics.write("events", [(b"node/0", value)], compression_type=compression, **LARGE)
+    wait_until(lambda: service.total("launchtree_frames_total") == 2)
+    assert service.total("launchtree_dropped_total", reason="frame_too_large") == 1
+    (rejected,) = wait_until(lambda: topics.read("rejected"))
+    assert dict(rejected.headers)["detail"].startswith(b"the batch from offset 1: it unpacks to over")
+
+
+@pytest.mark.parametrize("pack", [codec.snappy_encode, cramjam.snappy.compress_raw], ids=["java", "raw"])
+def test_both_forms_of_snappy_are_measured_before_they_are_unpacked(pack):
+    assert bytes(_snappy_decode(bytes(pack(b"abc" * 50_000)))) == b"abc" * 50_000
+    with pytest.raises(FrameError, match="unpacks to over"):
+        _snappy_decode(bytes(pack(bytes(MAX_BATCH_BYTES + 1))))

@@ -1,0 +1,155 @@
+"""Topics that are not as we would make them, backlogs, and too few brokers."""
+
+import asyncio
+import json
+import random
+import re
+import subprocess
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.record import MemoryRecords
+
+from launchtree.broker._connection import Connection
+from launchtree.broker._record_limits import LEAST_BYTES, settings_of
+from launchtree.broker._topics import EVENTS, ensure_topics
+from launchtree.wire._encoding import encode_compact, encode_readable
+from launchtree.wire._events import Communication, Execution, Launch, Task
+from tests.components import wait_until
+from tests.core.making import collective, frame, ran
+from tests.serving import Service, launchtree
+from tests.stream.topics import Topics
+
+DEFAULT_LIMIT = {"max.message.bytes": "1048588"}
+
+
+def one_large_tree(name):
+    """In frames that are each well under Kafka's default limit. `name(n)` is a task's."""
+    frames = [frame(n, [Task(7, 10, 0, 3, t, name=name(t)) for t in range(500 * n, 500 * n + 500)]) for n in range(6)]
+    rest = [Communication(7, 5, 20), Launch(7, 0, 30, "launch"), *(Execution(0, 3, t, 40, 50) for t in range(3000))]
+    return [*frames, frame(6, rest), frame(7, [*collective(100, 9000), ran(9000, 200, 300)])]
+
+
+def tasks_of_trees(topics):
+    trees = {tree["id"]: tree for record in topics.read("trees") for tree in json.loads(record.value)["trees"]}
+    return sorted(len(tree["tasks"]) for tree in trees.values())
+
+
+def random_name(number):
+    return random.Random(number).randbytes(500).hex()
+
+
+@pytest.mark.parametrize(
+    ("name", "published"), [(random_name, [1]), (lambda _: "k" * 1000, [1, 3000])], ids=["lost", "packs"]
+)
+def test_a_large_tree_is_skipped_if_it_cannot_fit_kafkas_default_limit(replica, topics, name, published):
+    topics.create(DEFAULT_LIMIT)
+    service = replica()
+    topics.send(*one_large_tree(name))
+    wait_until(lambda: tasks_of_trees(topics) == published)
+    assert service.total("launchtree_dropped_total", reason="tree_too_large") == 2 - len(published)
+    assert "WARNING" not in service.log
+
+
+def test_a_limit_that_is_lowered_under_a_running_replica_is_learnt(replica, topics, prefix):
+    service = replica()
+    lowered = ConfigResource(ConfigResourceType.TOPIC, f"{prefix}.trees", DEFAULT_LIMIT)
+    topics.administer(lambda admin: admin.alter_configs([lowered]))
+    wait_until(
+        lambda: (
+            "max.message.bytes=1048588" in launchtree("doctor", "--brokers", topics.brokers, "--prefix", prefix).stdout
+        )
+    )
+    topics.send(*one_large_tree(random_name))
+    wait_until(lambda: tasks_of_trees(topics) == [1])
+    assert service.total("launchtree_dropped_total", reason="tree_too_large") == 1
+    assert service.log.count("refused a record as too large") == 1
+
+
+def test_the_doctor_fails_a_limit_that_the_service_cannot_work_with(topics, on_kafka):
+    topics.create({"max.message.bytes": "100000"})
+    said = launchtree("doctor", *on_kafka, "--wait-seconds", 0.1, check=False).stdout
+    assert said.count(f"needs at least {LEAST_BYTES}") == 7
+
+
+@pytest.mark.parametrize("left", [3, 0])
+def test_records_that_pass_retention_unread_are_logged_and_counted(replica, topics, prefix, left):
+    first = replica()
+    topics.send(frame(0), frame(1))
+    wait_until(lambda: first.total("launchtree_frames_total") == 2)
+    assert first.stop() == 0
+    topics.send(*(frame(seq) for seq in range(2, 12)))
+    gone = {TopicPartition(f"{prefix}.events", 0): RecordsToDelete(before_offset=12 - left)}
+    topics.administer(lambda admin: admin.delete_records(gone))
+    second = replica()
+    wait_until(lambda: second.total("launchtree_expired_records_total") == 10 - left)
+    topics.send(frame(12))
+    wait_until(lambda: second.total("launchtree_frames_total") == left + 1)
+    assert second.total("launchtree_expired_records_total") == 10 - left
+    assert f"{10 - left} records of {prefix}.events[0] passed the topic's retention unread" in second.log
+
+
+def test_a_transactions_markers_are_not_taken_for_lost_records(replica, topics, kcat, prefix):
+    service = replica()
+    for seq in range(2):
+        command = [kcat, "-b", topics.brokers, "-P", "-t", f"{prefix}.events", "-X", f"transactional.id={prefix}"]
+        subprocess.run(command, input=encode_readable(frame(seq)), check=True, timeout=60)
+    wait_until(lambda: service.total("launchtree_frames_total") == 2)
+    assert [record.offset for record in topics.read("events")] == [0, 2]
+    assert service.total("launchtree_expired_records_total") == 0
+
+
+def test_a_replica_with_a_backlog_says_how_far_behind_it_is(replica, topics, prefix):
+    topics.create({"message.timestamp.type": "CreateTime"})
+    costly = encode_compact(frame(0, [Launch(7, n, n, "launch") for n in range(100_000)]))
+    hour_ago_ms = int(time.time() - 3600) * 1000
+    topics.write(
+        "events", [(b"node/0", costly)] * 200, at_ms=hour_ago_ms, compression_type="zstd", max_request_size=2**24
+    )
+    service = replica()
+    said = wait_until(
+        lambda: re.fullmatch(rf"ready, but behind by (\d+) s on {prefix}.events\n", service.request("/readyz")[1])
+    )
+    assert int(said[1]) >= 3600
+    assert service.total("launchtree_consumer_lag_seconds", topic=f"{prefix}.events") >= 3600
+    assert "This replica is behind by" in service.request("/")[1]
+    wait_until(lambda: service.request("/readyz") == (200, "ready\n"))
+    assert service.total("launchtree_consumer_lag_seconds", topic=f"{prefix}.events") == 0
+
+
+def test_a_first_start_waits_for_enough_brokers(own_kafka, prefix):
+    kafka = own_kafka({"default.replication.factor": 3})
+    service = Service("--brokers", kafka.brokers, "--prefix", prefix, "--connect-seconds", 0.1)
+    with ExitStack() as stack:
+        stack.push(service)
+        wait_until(lambda: "until more brokers are up" in service.log)
+        time.sleep(1.5)
+        assert service.status("/readyz") == 503
+        Topics(kafka.brokers, prefix).create({})
+        service.wait_ready()
+
+
+def test_a_topic_is_created_without_the_settings_that_kafka_refuses(kafka, prefix, topics, caplog):
+    asyncio.run(ensure_topics(Connection(kafka.brokers, prefix), [replace(EVENTS, retention_ms=-5)], partitions=1))
+    (settings,) = topics.administer(lambda admin: settings_of(admin, [f"{prefix}.events"])).values()
+    assert [key for key, value in EVENTS.settings.items() if settings[key] != value] == ["retention.ms"]
+    assert "without retention.ms=-5, which Kafka refuses" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "number"), [("none", 0), ("gzip", 1)])
+def test_everything_is_written_with_the_chosen_codec(kafka, prefix, on_kafka, replica, name, number):
+    service = replica("--compression", name)
+    launchtree("simulate", "--ranks", 2, "--steps", 2, *on_kafka, LAUNCHTREE_COMPRESSION=name)
+    assert f"with compression {name}" in launchtree("doctor", *on_kafka, "--compression", name).stdout
+    assert service.stop() == 0
+    for topic in ("events", "trees", "progress", "checkpoints", "history"):
+        (log,) = (kafka.folder / "data" / f"{prefix}.{topic}-0").glob("*.log")
+        batches, codecs = MemoryRecords(log.read_bytes()), set()
+        while batches.has_next():
+            codecs.add(batches.next_batch().compression_type)
+        assert codecs - {0} == {number} - {0}, topic
