@@ -23,12 +23,24 @@ START = 1000 * SECOND
 class Cluster:
     """Two partitions, of even and odd ranks. The odd one's summaries and watermarks come `lag` seconds late."""
 
-    def __init__(self, timed, *, lag=0, speed=1, twice=False, after=20, max_open_calls=MAX_OPEN_CALLS, **thresholds):
+    def __init__(
+        self,
+        timed,
+        *,
+        lag=0,
+        speed=1,
+        twice=False,
+        after=20,
+        outage=(0, 0),
+        max_open_calls=MAX_OPEN_CALLS,
+        **thresholds,
+    ):
         self.tallies, self.recent, self.opened = Tallies(), RecentFindings(), {}
         self.stage2 = Stage2(self.tallies, thresholds, max_open_calls)
         self.most_open_calls = 0
         timed = [(START + int(at) // speed, one) for at, one in timed]
         ticks = [(at, None) for at in range(START, timed[-1][0] + after * SECOND, SECOND // 2)]
+        ticks = [tick for tick in ticks if not outage[0] < (tick[0] - START) / SECOND < outage[1]]
         logs = [self._stage1(number, merge(timed, ticks, key=lambda pair: pair[0]), number * lag) for number in (0, 1)]
         for at, record in merge(*logs, key=lambda pair: pair[0]):
             for _ in range(1 + twice):

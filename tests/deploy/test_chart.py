@@ -10,7 +10,7 @@ from tests.deploy.image import ROOT, run
 
 CHART = ROOT / "deploy/chart"
 LEAST = ["--set=image.repository=launchtree", "--set=kafka.brokers=kafka:9092"]
-SECRETS = ("saslPassword", "kafkaCa", "kafkaCert", "kafkaKey", "httpToken")
+SECRETS = ("saslPassword", "saslToken", "kafkaCa", "kafkaCert", "kafkaKey", "httpToken")
 EVERYTHING = [
     *LEAST,
     *(f"--set=secrets.{what}.name=my-{what.lower()}" for what in SECRETS),
@@ -66,7 +66,12 @@ def test_secrets_arrive_as_files_and_every_variable_is_one_that_the_service_read
     assert {value for name, value in env.items() if name.endswith("_FILE")} == mounted
     assert (env["LAUNCHTREE_SASL_USERNAME"], env["LAUNCHTREE_HANG_SECONDS"]) == ("007", "30")
     flags = {parameter.envvar for parameter in serve.params}
-    assert env.keys() - flags == {"LAUNCHTREE_SASL_PASSWORD_FILE", "LAUNCHTREE_HTTP_TOKEN_FILE"}
+    assert env.keys() - flags == {f"LAUNCHTREE_{name}_FILE" for name in ("SASL_PASSWORD", "SASL_TOKEN", "HTTP_TOKEN")}
+
+
+def test_oauth_needs_no_user(render):
+    pod = render([*LEAST, "--set=kafka.saslMechanism=OAUTHBEARER"])["Deployment"]["spec"]["template"]["spec"]
+    assert {"name": "LAUNCHTREE_SASL_MECHANISM", "value": "OAUTHBEARER"} in pod["containers"][0]["env"]
 
 
 def test_the_operator_gets_the_token_the_job_name_and_the_same_rules(render, promtool, tmp_path):

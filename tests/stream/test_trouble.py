@@ -37,7 +37,7 @@ def one_large_tree(name):
 
 def tasks_of_trees(topics):
     trees = {tree["id"]: tree for record in topics.read("trees") for tree in json.loads(record.value)["trees"]}
-    return sorted(len(tree["tasks"]) for tree in trees.values())
+    return sorted(sum(len(each["tasks"]) for each in tree["communications"]) for tree in trees.values())
 
 
 def random_name(number):
@@ -67,7 +67,7 @@ def test_a_limit_that_is_lowered_under_a_running_replica_is_learnt(replica, topi
     )
     topics.send(*one_large_tree(random_name))
     wait_until(lambda: tasks_of_trees(topics) == [1])
-    assert service.total("launchtree_dropped_total", reason="tree_too_large") == 1
+    wait_until(lambda: service.total("launchtree_dropped_total", reason="tree_too_large") == 1)
     assert service.log.count("refused a record as too large") == 1
 
 

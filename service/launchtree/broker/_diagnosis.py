@@ -77,6 +77,8 @@ class _Probe:
         """Do what a client does first, and return the addresses that the cluster gives."""
         from aiokafka.protocol.metadata import MetadataRequest
 
+        if await self._refuses_token():
+            raise _Failed(_TOKEN_REFUSED)
         try:
             metadata = await self._ask(MetadataRequest([]), self._options)
         except Exception as error:
@@ -110,8 +112,6 @@ class _Probe:
         return Cause(str(error) or type(error).__name__)
 
     async def _explain_hang_up(self, error: BaseException) -> Cause:
-        if await self._refuses_token():
-            return _TOKEN_REFUSED
         if "sasl_mechanism" not in self._options and (offered := await self._mechanisms(self._tls)):
             return _wrong_protocol(f"wants a SASL login ({', '.join(offered)})")
         if self._tls and await self._mechanisms(None) is not None:

@@ -59,6 +59,29 @@ def test_lag_replays_phases_restarts_and_the_end_are_no_hang(options, delivery):
     assert "late_call" not in cluster.tallies.dropped()
 
 
+def through_an_outage(timed, begin, back):
+    """Each rank's frames wait in its producer from `begin` until it is `back`, both in seconds."""
+    held = ((back[one.rank] * SECOND if begin < at / SECOND < back[one.rank] else at, one) for at, one in timed)
+    return sorted(held, key=lambda pair: pair[0])
+
+
+@pytest.mark.parametrize("lag", [0, 30])
+@pytest.mark.parametrize("first", range(4))
+@pytest.mark.parametrize("begin", [2, 6, 14])
+def test_ranks_that_come_back_one_by_one_after_an_outage_are_not_silent(begin, first, lag):
+    """Only rank 0 declares the checkpoint, so the others' waiting has no excuse until it is heard."""
+    back = [20 + 9 * ((rank - first) % 4) for rank in range(4)]
+    timed = through_an_outage(job(steps=30, checkpoints=Checkpoints(10, 30, False)), begin, back)
+    assert Cluster(timed, outage=(begin, 20), lag=lag, after=60).found == []
+
+
+def test_a_rank_that_does_not_come_back_from_an_outage_is_silent_a_minute_later():
+    timed = through_an_outage(job(Fault("silent", 1, start=6), tail_seconds=120), 3, [20] * 4)
+    cluster = Cluster([(at, one) for at, one in timed if one.rank != 1 or at <= 3 * SECOND], outage=(3, 20))
+    assert [found[:3] for found in cluster.found] == [("hang", [1], "silent")]
+    assert list(cluster.opened.values()) == [pytest.approx(80, abs=1)]
+
+
 def test_a_hang_turns_critical_and_a_phase_has_its_own_limit():
     def run(phase, **thresholds):
         frames = beats(

@@ -216,6 +216,8 @@ class Life(Struct, gc=False):
     has_compared: bool = False
     """Any two of its ranks have been compared."""
     series: Series = field(default_factory=Series)
+    gap_ns: tuple[int, int] | None = None
+    """The log times between which the last rank to come back from a silence was unheard."""
 
 
 class Job(Struct, gc=False):

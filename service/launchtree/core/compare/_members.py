@@ -7,7 +7,7 @@ from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Job, Member
 from launchtree.core.compare._observations import Observations, Reported
 from launchtree.core.compare._pipelines import link
-from launchtree.core.compare._presence import note_line
+from launchtree.core.compare._presence import note_gap, note_line
 from launchtree.core.compare._waits import is_unfinished, unfinished
 from launchtree.core.compare.ledger import _entries as entries
 from launchtree.core.compare.ledger._profile import add_samples
@@ -54,6 +54,7 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
     job.running += (summary.ended is None) - (member.ended is None)
     member.ended, member.partition = summary.ended, partition
     if summary.ended != TIMED_OUT:
+        note_gap(job, member, summary.arrived_ns, context.watermarks)
         _describe(job, member, summary)
         note_pace(job, member, summary)
         _track_progress(job, member, summary)

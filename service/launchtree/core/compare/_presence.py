@@ -14,6 +14,8 @@ from launchtree.wire._frames import TIMED_OUT
 ORDERLY = ("exit", "closed")
 STILL_THERE = {None, TIMED_OUT, "end_of_file"}
 """These ends say nothing of the process, only of its reports."""
+_RETURN_NS = 60 * 10**9
+"""Once one rank is back after an outage, the others get this long."""
 _SHORTEST_SILENCE_NS = 15 * 10**8
 
 
@@ -66,6 +68,7 @@ class Presence:
         """`known_since_ns` is the log time at which they were first known to stand still."""
         members = [job.members[rank] for rank in waiting]
         self._watermarks = watermarks
+        self._gap_ns = job.life.gap_ns
         self._since_ns = max(known_since_ns, job.phase_heard_ns)
         self._heard_ns = max(member.heard_ns for member in members)
         self._read_at, self._first_line = max((member.read_at, member.first_line) for member in members)
@@ -77,12 +80,29 @@ class Presence:
             return True
         if member.ended is not None:
             return member.ended in ORDERLY or not watermarks.stands_still(member) or member.ended == "error"
+        if self._may_be_reconnecting(member):
+            return False
         outlived = self._heard_ns - member.heard_ns >= watermarks.grace_ns
         return watermarks.is_silent(member) and (outlived or not watermarks.stands_still(member))
 
     def is_current(self, member: Member) -> bool:
         """What it last reported is no mere lag."""
+        if self._may_be_reconnecting(member):
+            return False
         return self._watermarks.stands_still(member) or member.heard_ns >= self._since_ns + self._watermarks.grace_ns
+
+    def _may_be_reconnecting(self, member: Member) -> bool:
+        """It fell silent together with a rank that has come back since. After an outage, they come one by one."""
+        if self._gap_ns is None or member.ended is not None or member.is_mute:
+            return False
+        (left_ns, back_ns), watermarks = self._gap_ns, self._watermarks
+        together = abs(member.heard_ns - left_ns) < watermarks.silence_ns
+        return together and watermarks.by_partition.get(member.partition, 0) < back_ns + _RETURN_NS
+
+
+def note_gap(job: Job, member: Member, arrived_ns: int, watermarks: Watermarks) -> None:
+    if member.sent_at is not None and member.heard_ns and arrived_ns - member.heard_ns >= watermarks.silence_ns:
+        job.life.gap_ns = member.heard_ns, arrived_ns
 
 
 def note_line(job: Job, member: Member, sent_at: int) -> None:

@@ -197,6 +197,7 @@ class Life(Struct, gc=False, kw_only=True):
     series: Series | None = None
     has_compared: bool = True
     own_ns: tuple[int, int] | None = None
+    gap_ns: tuple[int, int] | None = None
 
 
 class Job(Struct, gc=False, kw_only=True):

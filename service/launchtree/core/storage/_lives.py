@@ -33,6 +33,7 @@ def save_life(live: Life) -> stored.Life:
         series=save_series(live.series),
         has_compared=live.has_compared,
         own_ns=live.own_ns,
+        gap_ns=live.gap_ns,
     )
 
 
@@ -55,4 +56,5 @@ def load_life(saved: stored.Life) -> Life:
         series=load_series(saved.series) if saved.series else Series(),
         has_compared=saved.has_compared,
         own_ns=saved.own_ns,
+        gap_ns=saved.gap_ns,
     )
