@@ -25,7 +25,7 @@ def test_an_open_hang_shows_in_the_metrics(runner, promtool):
     (info,) = wait_until(lambda: service.samples("launchtree_finding_info"))
     assert {"kind": "hang", "ranks": "4", "nodes": "node-0", "cause": "not_entered"}.items() <= info.labels.items()
     assert service.total("launchtree_findings_open") == 1
-    assert service.total("launchtree_ranks_expected") == len(service.samples("launchtree_rank_info")) == 6
+    wait_until(lambda: service.total("launchtree_ranks_expected") == len(service.samples("launchtree_rank_info")) == 6)
     wait_until(lambda: service.total("launchtree_ranks_reporting") == 0)
     subprocess.run([promtool, "check", "metrics"], input=service.request("/metrics")[1], text=True, check=True)
 

@@ -11,13 +11,16 @@ from dataclasses import replace
 
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.admin import RecordsToDelete
+from aiokafka.admin import NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.record import MemoryRecords
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._record_limits import LEAST_BYTES, settings_of
 from launchtree.broker._topics import EVENTS, ensure_topics
+from launchtree.simulation._faults import Fault
+from launchtree.simulation._job import timed_frames
+from launchtree.simulation._scenario import Scenario
 from launchtree.wire._encoding import encode_compact, encode_readable
 from launchtree.wire._events import Communication, Execution, Launch, Task
 from tests.components import wait_until
@@ -153,3 +156,67 @@ def test_everything_is_written_with_the_chosen_codec(kafka, prefix, on_kafka, re
         while batches.has_next():
             codecs.add(batches.next_batch().compression_type)
         assert codecs - {0} == {number} - {0}, topic
+
+
+def test_replicas_with_different_thresholds_warn_and_a_change_to_all_does_not(replica, topics):
+    first = replica("--hang-seconds", 20, partitions=2, checkpoint=100)
+    wait_until(lambda: topics.read("progress"))
+    first.process.kill()
+    second = replica()
+    topics.send(frame(0))
+    wait_until(lambda: second.json("/v1/jobs"))
+    assert "another replica" not in second.log
+    third = replica("--hang-seconds", 30)
+    wait_until(lambda: "another replica has --hang-seconds 30 (here 10)" in second.log)
+    wait_until(lambda: "another replica has --hang-seconds 10 (here 30)" in third.log)
+
+
+def halves_of_a_slow_job():
+    """Its straggler is named in the first, and recovers in the second."""
+    frames = [one for _, one in timed_frames(Scenario(4, 80, (Fault("host", 2, start=3, end=38),)))]
+    return frames[: len(frames) * 2 // 5], frames[len(frames) * 2 // 5 :]
+
+
+def check_that_it_went_on(service, topics):
+    (opened,) = service.findings()
+    wait_until(lambda: service.findings(id=opened["id"], resolution="recovered"))
+    wait_until(lambda: [row["state"] for row in service.json("/v1/jobs")] == ["finished"])
+    assert len(service.findings()) == 1
+    assert service.stop() == 0
+    trees = {json.dumps(tree) for record in topics.read("trees") for tree in json.loads(record.value)["trees"]}
+    assert len({json.loads(tree)["id"] for tree in trees}) == len(trees) > 300
+
+
+def test_when_partitions_are_added_ids_stay_unique_and_findings_resolve(replica, topics, prefix):
+    service, (before, after) = replica(), halves_of_a_slow_job()
+    topics.send(*before)
+    wait_until(service.findings)
+    topics.administer(lambda admin: admin.create_partitions({f"{prefix}.events": NewPartitions(2)}))
+    wait_until(lambda: len(service.samples("launchtree_consumer_lag_records", topic=f"{prefix}.events")) == 2)
+    topics.send(*after, partition=1)
+    check_that_it_went_on(service, topics)
+
+
+@pytest.mark.parametrize("topic", ["events", "findings"])
+def test_a_deleted_topic_is_missed_and_made_again(replica, topics, prefix, topic):
+    service, (before, after) = replica("--connect-seconds", 2), halves_of_a_slow_job()
+    topics.send(*before)
+    wait_until(service.findings)
+    topics.administer(lambda admin: admin.delete_topics([f"{prefix}.{topic}"]))
+    said = f"topic {prefix}.{topic} has been deleted"
+    wait_until(lambda: (reply := service.request("/readyz"))[0] == 503 and f"{said}, and is created" in reply[1])
+    service.wait_ready()
+    assert said in service.log
+    topics.send(*after)
+    check_that_it_went_on(service, topics)
+
+
+def test_a_topic_that_is_deleted_and_at_once_created_is_read_from_its_beginning(replica, topics, prefix):
+    service, (before, after) = replica(), halves_of_a_slow_job()
+    topics.send(*before)
+    wait_until(service.findings)
+    topics.administer(lambda admin: admin.delete_topics([f"{prefix}.events"]))
+    topics.create({})
+    wait_until(lambda: "has been created anew" in service.log or "has been deleted" in service.log)
+    topics.send(*after)
+    check_that_it_went_on(service, topics)

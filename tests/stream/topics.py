@@ -49,11 +49,11 @@ class Topics:
     def send(self, *frames, partition=0, **options):
         self.write("events", [(frame.source.encode(), encode_compact(frame)) for frame in frames], partition, **options)
 
-    def read(self, topic):
+    def read(self, topic, number=0):
         async def read():
             options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 20}
             async with AIOKafkaConsumer(bootstrap_servers=self.brokers, **options) as consumer:
-                consumer.assign([partition := self._first(topic)])
+                consumer.assign([partition := TopicPartition(f"{self._prefix}.{topic}", number)])
                 end, records = (await consumer.end_offsets([partition]))[partition], []
                 while await consumer.position(partition) < end:
                     records += (await consumer.getmany(timeout_ms=100)).get(partition, [])

@@ -1,5 +1,6 @@
 """How large a record each topic takes. An administrator's topics may take far less than those that we create."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import Any
 
@@ -42,7 +43,7 @@ class RecordLimits:
         async with connected(AIOKafkaAdminClient(**connection.client_options()), connection) as admin:
             try:
                 found = await settings_of(admin, [connection.name(topic.name) for topic in TOPICS])
-            except KafkaError:  # A hosted Kafka may not answer this at all. A refusal will then teach us.
+            except (KafkaError, asyncio.TimeoutError):  # A hosted Kafka may not answer this. Then a refusal teaches us.
                 return
         self._stated = {name: int(each[LIMIT_SETTING]) for name, each in found.items() if LIMIT_SETTING in each}
 

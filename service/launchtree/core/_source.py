@@ -28,6 +28,8 @@ class Memory(Struct, gc=False):
     """Trees so far, by thread, as they stood at its end."""
     first_number: int = 0
     """The join's, as it stood then."""
+    first_seq: int = 0
+    """Of the frame from which its trees are numbered."""
 
 
 class Source:
@@ -38,7 +40,8 @@ class Source:
         self.header.local_rank = self.header.started_ns = None  # only some frames have these
         self.memory = memory
         self.tally = tally
-        self.join = Join(Results(self.header, publishes=publishes), tally, tally.operators_of(first.rank))
+        results = Results(self.header, memory.first_seq, publishes=publishes)
+        self.join = Join(results, tally, tally.operators_of(first.rank))
         self.join.threads = {thread: ThreadCache(count) for thread, count in memory.counters.items()}
         self.join.first_number, memory.counters = memory.first_number, {}
         self.join.timed = DUMP not in first.capabilities

@@ -42,7 +42,7 @@ class Stage1:
             return
         tally = self._tallies.job(frame.job)
         source = self.sources.get(identity)
-        memory = source.memory if source else self.ended.get(identity) or Memory()
+        memory = source.memory if source else self.ended.get(identity) or Memory(first_seq=frame.seq)
         if source is None and (len(self.sources) >= MAX_SOURCES or self._of_job[frame.job] >= MAX_SOURCES_OF_JOB):
             tally.drop("source_limit")
             return

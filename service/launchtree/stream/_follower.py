@@ -13,7 +13,7 @@ from launchtree.broker._topics import Topic, connected
 from launchtree.core.measure._tallies import INTERNAL_ERROR
 from launchtree.stream._fetching import Unread
 from launchtree.stream._member import Member
-from launchtree.stream._outbox import Outbox
+from launchtree.stream._outbox import METADATA_MS, Outbox
 from launchtree.stream._ownership import Owned, Ownership, W
 from launchtree.stream._process import PLEASE_REPORT, SLICE_SECONDS, Process
 from launchtree.wire._decoding import FrameError
@@ -61,6 +61,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             fetch_min_bytes=_WORTH_FETCHING_BYTES,
             fetch_max_bytes=16 * _SHARE_BYTES,
             max_partition_fetch_bytes=_SHARE_BYTES,
+            metadata_max_age_ms=METADATA_MS,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 6),
             rebalance_timeout_ms=30_000,
@@ -107,6 +108,8 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
     def not_ready(self) -> str | None:
         if not self._joined:
             return f"joining the consumer group of {self.topic}"
+        if missing := self._missing():
+            return missing
         heard_ms = [max(owned.fetched_ms[-1], owned.worked_ms) for owned in self.owned.values()]
         if not self._consumer.has_lease() or (heard_ms and time.time() - max(heard_ms) / 1000 > _UNHEARD_SECONDS):
             return f"no answer from Kafka at {self._connection.brokers}"
@@ -126,6 +129,11 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             for number, lag in self.lags().items()
         }
 
+    def _missing(self) -> str | None:
+        if self._consumer.partitions_for_topic(self.topic):
+            return None
+        return f"topic {self.topic} has been deleted, or its brokers are only starting"
+
     def _surely_owned(self) -> dict[int, Owned[W]]:
         return self.owned if self._consumer.has_lease() else {}
 
@@ -139,6 +147,8 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
 
     async def _adopt(self, numbers: list[int]) -> None:
         began = time.monotonic()
+        if missing := self._missing():
+            _log.warning("%s", missing)
         parked, self._parked = self._parked, {}
         self.owned = await self._ownership.adopt(numbers, parked)
         self._assigned, self._joined = None, True
@@ -148,7 +158,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         consumer, worker = self._consumer, owned.worker
         owned.end = consumer.highwater(owned.partition)
         if records:
-            await self._count_expired(owned, records[0].offset)
+            await self._note_jump(owned, records[0].offset)
         pause_at = time.monotonic() + SLICE_SECONDS
         for record in records:
             self._consume(worker, record)
@@ -164,7 +174,7 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         if (end := consumer.highwater(owned.partition)) is not None:
             # The position also passes transaction markers, which are no records.
             position = await consumer.position(owned.partition)
-            await self._count_expired(owned, position)
+            await self._note_jump(owned, position)
             owned.end, owned.offset = end, position
             if (fetched_ms := consumer.last_poll_timestamp(owned.partition)) != owned.fetched_ms[-1]:
                 owned.fetched_ms = (owned.fetched_ms[-1], fetched_ms)
@@ -179,9 +189,13 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
     def _note_work(owned: Owned[W], record: Any) -> None:
         owned.worked_ms, owned.reached_ms = time.time_ns() // 10**6, max(owned.reached_ms, record.timestamp)
 
-    async def _count_expired(self, owned: Owned[W], reached: int) -> None:
+    async def _note_jump(self, owned: Owned[W], reached: int) -> None:
         """aiokafka goes on from the oldest record without a word. Transactions also leave gaps, so we ask."""
-        if owned.offset is None or reached <= owned.offset:
+        if owned.offset is None or reached == owned.offset:
+            return
+        if reached < owned.offset:
+            where = f"{self.topic}[{owned.partition.partition}]"
+            _log.error("%s has been created anew or cut back: going on from %d, not %d", where, reached, owned.offset)
             return
         oldest = (await self._consumer.beginning_offsets([owned.partition]))[owned.partition]
         if (count := min(oldest, reached) - owned.offset) > 0:

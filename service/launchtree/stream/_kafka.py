@@ -11,9 +11,8 @@ from aiokafka.errors import KafkaError
 
 from launchtree.broker import _topics as topics
 from launchtree.broker._connection import Connection
-from launchtree.broker._errors import TooFewBrokers
 from launchtree.broker._record_limits import RecordLimits
-from launchtree.broker._topics import BrokerError, Unreachable, connected, ensure_topics
+from launchtree.broker._topics import BrokerError, Unreachable, connected
 from launchtree.core._stage2 import Stage2
 from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._jobs import AttemptRow, attempt_rows
@@ -27,7 +26,8 @@ from launchtree.stream._outbox import Outbox, is_passing
 from launchtree.stream._process import Process, all_of, pause
 from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
-from launchtree.stream._stage2_worker import Stage2Worker
+from launchtree.stream._stage2_worker import THRESHOLDS, Stage2Worker
+from launchtree.stream._topic_watch import TopicWatch
 from launchtree.wire._findings import Finding
 from launchtree.wire._limits import VERSION
 from launchtree.wire._summaries import Forwarded
@@ -44,6 +44,7 @@ class Replica:
         self._connection = connection
         self._process = Process(settings, shared=True)
         self._history_log = HistoryLog(connection, self._process)
+        self._topics = TopicWatch(connection, settings)
         self._limits = RecordLimits(connection)
         self._outbox: Outbox | None = None
         self._followers: list[Follower[Any]] = []
@@ -51,7 +52,7 @@ class Replica:
     async def run(self, stop: asyncio.Event) -> None:
         """Returns after a clean stop, outlasts an outage of any length, and raises if a part dies of anything else."""
         patience_seconds = self._process.settings.connect_seconds
-        while await self._wait_for_topics(stop, patience_seconds):
+        while await self._topics.wait(stop, patience_seconds):
             try:
                 await self._work(stop)
             except Unreachable as error:
@@ -84,7 +85,7 @@ class Replica:
                 ),
             ]
             consumed = asyncio.Event()
-            work = [self._consume(stop, consumed)]
+            work = [self._consume(stop, consumed), self._topics.run(outbox, stop)]
             work += [self._keep_time(outbox, stop), follow_findings(connection, process, stop)]
             work += [process.keep_chronicle(self._stages, stop), self._history_log.run(consumed)]
             try:
@@ -106,7 +107,7 @@ class Replica:
 
     def not_ready(self) -> str | None:
         if self._outbox is None or not self._followers:
-            return f"connecting to Kafka at {self._connection.brokers}"
+            return self._topics.trouble or f"connecting to Kafka at {self._connection.brokers}"
         return next(filter(None, (part.not_ready() for part in self._followers)), None) or self._outbox.not_ready()
 
     def behind(self) -> str | None:
@@ -145,32 +146,9 @@ class Replica:
     def _workers(self, stage: int) -> dict[int, Any]:
         return self._followers[stage].workers if self._followers else {}
 
-    async def _wait_for_topics(self, stop: asyncio.Event, patience_seconds: float) -> bool:
-        """Brokers that are started together with the service get a while to come up."""
-        settings = self._process.settings
-        warned: type[Unreachable] | None = None
-        deadline = time.monotonic() + patience_seconds
-        needed = set(topics.TOPICS) - {topics.HISTORY} - (set() if settings.publish_trees else {topics.TREES})
-        while not stop.is_set():
-            try:
-                await ensure_topics(self._connection, needed, partitions=settings.partitions)
-            except Unreachable as error:
-                if isinstance(error, TooFewBrokers):  # The address is right, then.
-                    deadline = patience_seconds = inf
-                if time.monotonic() >= deadline:
-                    raise
-                if warned is not type(error):
-                    _log.warning(
-                        "%s; trying %s", error, "on" if patience_seconds == inf else f"for {patience_seconds:g} s"
-                    )
-                warned = type(error)
-                await pause(stop, 0.5)
-            else:
-                return True
-        return False
-
     async def _keep_time(self, outbox: Outbox, stop: asyncio.Event) -> None:
         """Tell every partition of stage 2 how far this replica's part of stage 1 has come, also when it is idle."""
+        headers = {THRESHOLDS: msgspec.json.encode(self._process.settings.thresholds).decode()}
         while not stop.is_set():
             self._process.expire(time.time_ns())
             watermarks = {
@@ -180,5 +158,5 @@ class Replica:
                 partitions = len(await outbox.partitions_of(topics.EVENTS))
                 record = msgspec.msgpack.encode(Forwarded(VERSION, watermarks=watermarks, partitions=partitions))
                 for partition in await outbox.partitions_of(topics.PROGRESS):
-                    await outbox.send(topics.PROGRESS, None, record, partition)
+                    await outbox.send(topics.PROGRESS, None, record, partition, headers)
             await pause(stop, _WATERMARK_SECONDS)

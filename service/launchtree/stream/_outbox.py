@@ -16,6 +16,8 @@ from launchtree.broker._record_limits import RecordLimits
 from launchtree.broker._topics import MAX_RECORD_BYTES, Topic
 
 LOG_APPEND_TIME = 1
+METADATA_MS = 5000
+"""So soon new partitions and deleted topics are noticed. By default it takes 5 minutes."""
 _OVERDUE_SECONDS = 5
 _MISCONFIGURED = (
     errors.InconsistentGroupProtocolError,
@@ -55,6 +57,7 @@ class Outbox:
             enable_idempotence=True,
             compression_type=connection.codec(),
             linger_ms=5,
+            metadata_max_age_ms=METADATA_MS,
             partitioner=partition_of,
             max_batch_size=2**19,
             max_request_size=MAX_RECORD_BYTES,
@@ -66,6 +69,10 @@ class Outbox:
 
     async def partitions_of(self, topic: Topic) -> list[int]:
         return sorted(await self.producer.partitions_for(self._connection.name(topic.name)))
+
+    def sees(self, topic: Topic) -> bool:
+        """Whether the last metadata had it. Only those that have been asked for are in there."""
+        return bool(self.producer.client.cluster.partitions_for_topic(self._connection.name(topic.name)))
 
     def fits(self, topic: Topic, value: bytes) -> bool:
         return self._limits.fits(topic, value)

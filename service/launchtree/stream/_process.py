@@ -11,6 +11,7 @@ from contextlib import suppress
 from launchtree.core._limits import MAX_DETAIL, SECOND_NS
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Fault, Stage2
+from launchtree.core.detect._thresholds import Thresholds
 from launchtree.core.measure._tallies import INTERNAL_ERROR, Tallies
 from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._recent import RecentFindings
@@ -25,6 +26,7 @@ from launchtree.wire._history import Resolved
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())  # only the service logs findings; a report prints them
 _QUIET_SECONDS = 10
+_REMINDER_SECONDS = 600
 _CHRONICLE_SECONDS = 0.5
 SLICE_SECONDS = 0.02
 """The longest stretch of work: group heartbeats and scrapes share the event loop."""
@@ -61,6 +63,7 @@ class Process:
         """Committed ones, by input topic."""
         self.expired: Counter[str] = Counter()
         """Records, by input topic."""
+        self._began_ns = time.time_ns()
         self._quiet_until: dict[str, float] = {}
 
     def reject(self, where: str, error: FrameError) -> None:
@@ -75,6 +78,16 @@ class Process:
                 "%d records of %s[%d] passed the topic's retention unread (%d of this topic so far); "
                 "add replicas, or raise retention.ms and retention.bytes",
                 *(count, topic, partition, self.expired[topic]),
+            )
+
+    def compare_thresholds(self, others: Thresholds, at_ns: int) -> None:
+        """What was written before this process began may be from before a change to all replicas."""
+        own = self.settings.thresholds
+        differing = [name for name, value in own.items() if others.get(name, value) != value]
+        if differing and at_ns >= self._began_ns and self._may_log("thresholds", _REMINDER_SECONDS):
+            _log.warning(
+                "another replica has %s, so a job's findings depend on which replica judges it",
+                ", ".join(f"--{name.replace('_', '-')} {others[name]:g} (here {own[name]:g})" for name in differing),
             )
 
     def log_fault(self, fault: Fault) -> None:
@@ -145,9 +158,9 @@ class Process:
             count = self.tallies.unattributed.dropped[reason]
             _log.warning("skipped %s (%s, %d so far): %.300s", where, reason, count, detail, exc_info=cause)
 
-    def _may_log(self, subject: str) -> bool:
+    def _may_log(self, subject: str, quiet_seconds: float = _QUIET_SECONDS) -> bool:
         """So that nothing floods the log."""
         if time.monotonic() < self._quiet_until.get(subject, 0):
             return False
-        self._quiet_until[subject] = time.monotonic() + _QUIET_SECONDS
+        self._quiet_until[subject] = time.monotonic() + quiet_seconds
         return True

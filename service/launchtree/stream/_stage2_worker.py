@@ -10,6 +10,9 @@ from launchtree.stream._outbox import Outbox
 from launchtree.stream._process import Process
 from launchtree.wire._decoding import FrameError, decode_forwarded
 
+THRESHOLDS = "thresholds"
+"""The header in which each replica's watermarks carry its own."""
+
 
 class Stage2Worker:
     def __init__(self, process: Process, outbox: Outbox) -> None:
@@ -24,6 +27,11 @@ class Stage2Worker:
             self.reject(record, error)
         else:
             self.stage.consume(forwarded)
+            for name, value in record.headers:
+                if name == THRESHOLDS:
+                    self._process.compare_thresholds(
+                        msgspec.json.decode(value), record.timestamp * 10**6 - self._outbox.brokers_ahead_ns
+                    )
 
     def reject(self, record: Any, error: FrameError) -> None:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)

@@ -34,7 +34,7 @@ class Batch(Struct, gc=False):
 
 
 class Results:
-    def __init__(self, header: Frame, *, publishes: bool) -> None:
+    def __init__(self, header: Frame, first_seq: int, *, publishes: bool) -> None:
         self.has_operators = False
         """Whether the source reports operator spans, which are then worth waiting for."""
         self.age_ns = 0
@@ -42,6 +42,7 @@ class Results:
         """Trees that finished before the operator span around them was reported, and the source's age then."""
         self.publishes = publishes
         self._header = header
+        self._first_seq = first_seq
         self._trees: list[Tree] = []
         self._batches: list[Batch] = []
         self._has_replays = False
@@ -91,7 +92,7 @@ class Results:
         self.finished: list[Finished] = []
 
     def _publish(self) -> None:
-        trees = published(self._header, self.finished)
+        trees = published(self._header, self.finished, self._first_seq)
         if not self.has_operators:
             self._trees += trees
             return

@@ -26,8 +26,9 @@ def device_span(tree: OpenTree, run: int, executions: list[Execution | None]) ->
     return Execution(0, 0, 0, min(execution.begin_ns for execution in ran), max(execution.end_ns for execution in ran))
 
 
-def published(header: Frame, runs: list[Finished]) -> list[Tree]:
-    trees = []
+def published(header: Frame, runs: list[Finished], first_seq: int) -> list[Tree]:
+    """The frames before `first_seq` may have given trees of the same numbers, in another partition or a lost state."""
+    trees, since = [], f"@{first_seq}" if first_seq else ""
     for finished in runs:
         tree, span = finished.tree, finished.span
         info, launch = tree.info or UNDESCRIBED, tree.launch
@@ -56,7 +57,7 @@ def published(header: Frame, runs: list[Finished]) -> list[Tree]:
         launch_id = (launch.thread << 32) + tree.number
         trees.append(
             Tree(  # by position, which is much quicker than by name
-                f"{header.source}:{launch_id}:{finished.run}",
+                f"{header.source}:{launch_id}:{finished.run}{since}",
                 header.job,
                 header.attempt,
                 header.rank,

@@ -28,6 +28,7 @@ class Memory(Struct, gc=False):
     reported_drops: dict[str, int]
     counters: dict[int, int]
     first_number: int
+    first_seq: int = 0
 
 
 class Queued(Struct, array_like=True, gc=False):

@@ -76,12 +76,12 @@ def load_source(data: bytes, tallies: Tallies, *, publishes: bool) -> Source:
 
 def _save_memory(live: Memory, first_number: int) -> stored.Memory:
     seen = stored.Seen(live.seen.ranges, live.seen.last)
-    return stored.Memory(seen, live.heard_ns, live.reported_drops, live.counters, first_number)
+    return stored.Memory(seen, live.heard_ns, live.reported_drops, live.counters, first_number, live.first_seq)
 
 
 def _load_memory(saved: stored.Memory) -> Memory:
     seen = Seen(saved.seen.ranges, saved.seen.last)
-    return Memory(seen, saved.heard_ns, saved.reported_drops, saved.counters, saved.first_number)
+    return Memory(seen, saved.heard_ns, saved.reported_drops, saved.counters, saved.first_number, saved.first_seq)
 
 
 class _Tables:
