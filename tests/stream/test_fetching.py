@@ -8,8 +8,9 @@ import cramjam
 import pytest
 from aiokafka import codec
 
-from launchtree.stream._fetching import MAX_BATCH_BYTES, POLL_BYTES, _snappy_decode
+from launchtree.stream._fetching import _snappy_decode
 from launchtree.stream._member import Member
+from launchtree.stream._settings import MAX_BATCH_BYTES, POLL_BYTES
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._encoding import encode_compact
 from tests.components import wait_until

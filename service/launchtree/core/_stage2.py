@@ -5,7 +5,7 @@ in launchtree costs the work in which it struck: the other jobs go on, and so do
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from launchtree.core._limits import MAX_ATTEMPTS, MAX_ATTEMPTS_OF_JOB, MAX_OPEN_CALLS, SECOND_NS, SOURCE_MEMORY_NS
@@ -28,7 +28,7 @@ from launchtree.wire._findings import Finding
 from launchtree.wire._frames import BESIDE_LIVE, JOINING, WITNESS
 from launchtree.wire._summaries import Forwarded, Summary
 
-_LOOK_NS = SECOND_NS // 4
+LOOK_NS = SECOND_NS // 4
 
 
 class Fault(NamedTuple):
@@ -52,17 +52,38 @@ class Stage2:
         self._fault: Fault | None = None
 
     def consume(self, record: Forwarded) -> None:
-        for summary in record.summaries:
-            try:
-                self._apply(record.job, summary, record.partition)
-            except Exception as error:
-                self._note_fault(record.job, error)
+        self.apply(record.job, record.summaries, record.partition)
         if record.watermarks:
-            self.watermarks.advance(record.watermarks, record.partitions)
-            now_ns = max(record.watermarks.values())
-            if abs(now_ns - self._looked_ns) >= _LOOK_NS:
-                self._looked_ns = now_ns
-                self._look(now_ns)
+            self.advance(record.watermarks, record.partitions)
+
+    def apply(self, name: str, summaries: Iterable[Summary], partition: int) -> None:
+        for summary in summaries:
+            try:
+                self._apply(name, summary, partition)
+            except Exception as error:
+                self._note_fault(name, error)
+
+    def advance(self, watermarks: dict[int, int], partitions: int, apart: Container[str] = ()) -> None:
+        """Let time pass for all jobs but those `apart`, whose time the caller keeps with `look_at`."""
+        self.watermarks.advance(watermarks, partitions)
+        now_ns = max(watermarks.values())
+        if abs(now_ns - self._looked_ns) >= LOOK_NS:
+            self._looked_ns = now_ns
+            for name in [name for name in self._by_name if name not in apart]:
+                self.look_at(name, now_ns)
+
+    def look_at(self, name: str, now_ns: int) -> None:
+        same = list(self._by_name.get(name, {}).values())
+        newest = next((job for job in reversed(same) if not (job.beside_live or job.life.joining)), None)
+        if len(same) > 1:
+            self._link(name)
+        for job in same:
+            try:
+                self._look_at(job, job if job.beside_live else newest or job, now_ns)
+            except Exception as error:
+                self._note_fault(name, error)
+        if name in self._by_name:
+            self._note_if_ended(name)
 
     def end_all(self) -> None:
         for job in self.running():
@@ -135,18 +156,6 @@ class Stage2:
             if job.ended:
                 self._note_if_ended(name)
 
-    def _look(self, now_ns: int) -> None:
-        newest = {job.name: job for job in self.jobs.values() if not (job.beside_live or job.life.joining)}
-        for name in [name for name, same in self._by_name.items() if len(same) > 1]:
-            self._link(name)
-        for job in list(self.jobs.values()):
-            try:
-                self._look_at(job, job if job.beside_live else newest.get(job.name, job), now_ns)
-            except Exception as error:
-                self._note_fault(job.name, error)
-        for name in self._by_name:
-            self._note_if_ended(name)
-
     def _note_if_ended(self, name: str) -> None:
         if all(job.ended for job in self._by_name[name].values()):
             self._tallies.note_ended(name)
@@ -157,9 +166,9 @@ class Stage2:
                 job.clock_ns = max(job.clock_ns, now_ns)
                 self._outlive(job)
                 self.findings_of(job).republish(now_ns)
-            elif now_ns - job.heard_ns > SOURCE_MEMORY_NS:
+            elif self._looked_ns - job.heard_ns > SOURCE_MEMORY_NS:
                 self._forget(job)
-            elif job.members and now_ns - job.heard_ns > attempts.NEXT_FILE_NS:
+            elif job.members and self._looked_ns - job.heard_ns > attempts.NEXT_FILE_NS:
                 if not attempts.is_listed(job, ()) and job.life.joining:
                     self._forget(job)
                 else:

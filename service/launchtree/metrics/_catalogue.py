@@ -40,6 +40,8 @@ CONSUMER_LAG = _metric(
 CONSUMER_DELAY = _metric(
     "consumer_lag_seconds", "gauge", ("topic", "partition"), "How far an owned partition's reading is behind its log."
 )
+BACKLOG = _metric("backlog_bytes", "gauge", (), "Summaries that wait for an events partition that is behind.")
+REREADS = _metric("rereads_total", "counter", (), "Times that summaries were read again, for want of room to wait.")
 EXPIRED = _metric(
     "expired_records_total", "counter", ("topic",), "Records that Kafka removed before they had been consumed."
 )

@@ -15,12 +15,10 @@ from aiokafka import codec
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.record import default_records
 
+from launchtree.stream._settings import MAX_BATCH_BYTES, POLL_BYTES
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._unpacking import Unpacker
 
-MAX_BATCH_BYTES = 2**25
-POLL_BYTES = 2**24
-"""A poll ends with the record that passes this."""
 _XERIAL = b"\x82SNAPPY\0"
 _XERIAL_HEADER_BYTES = 16
 _unpacker = Unpacker(MAX_BATCH_BYTES)

@@ -23,8 +23,8 @@ _POLL_MS = 100
 _WORTH_FETCHING_BYTES = 2**17
 """Short of this, a broker answers only after `_POLL_MS`. A round trip for every few frames doubles the cost."""
 _SHARE_BYTES = 2**19
-"""Of a fetch, for each partition. They catch up side by side, since stage 2 has to hold whatever one is ahead of
-another. A larger batch comes when its partition is asked for first."""
+"""Of a fetch, for each partition. They catch up side by side, since stage 2 has to hold, or read again, whatever one is
+ahead of another. A larger batch comes when its partition is asked for first."""
 _UNHEARD_SECONDS = 5
 _HANDOVER_SECONDS = 20
 
@@ -164,30 +164,25 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             self._consume(worker, record)
             owned.offset = record.offset + 1
             if time.monotonic() >= pause_at:
-                self._note_work(owned, record)
+                owned.note_work(record)
                 await worker.publish(None)
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + SLICE_SECONDS
         if records:
-            self._note_work(owned, records[-1])
+            owned.note_work(records[-1])
         caught_up_ns = None
         if (end := consumer.highwater(owned.partition)) is not None:
             # The position also passes transaction markers, which are no records.
             position = await consumer.position(owned.partition)
             await self._note_jump(owned, position)
             owned.end, owned.offset = end, position
-            if (fetched_ms := consumer.last_poll_timestamp(owned.partition)) != owned.fetched_ms[-1]:
-                owned.fetched_ms = (owned.fetched_ms[-1], fetched_ms)
-            if owned.offset >= end:
-                # An answer is stamped when we read it, which a pause can make late. It was asked for after the last.
-                caught_up_ns = owned.fetched_ms[0] * 10**6 or None
-            if caught_up_ns:
-                owned.reached_ms = max(owned.reached_ms, (caught_up_ns + self._outbox.brokers_ahead_ns) // 10**6)
+            fetched_ms = consumer.last_poll_timestamp(owned.partition)
+            caught_up_ns = owned.note_answer(fetched_ms, self._outbox.brokers_ahead_ns)
         await worker.publish(caught_up_ns)
-
-    @staticmethod
-    def _note_work(owned: Owned[W], record: Any) -> None:
-        owned.worked_ms, owned.reached_ms = time.time_ns() // 10**6, max(owned.reached_ms, record.timestamp)
+        if owned.offset and (earlier := worker.go_back(at_end=caught_up_ns is not None)) is not None:
+            self._process.note_reread(f"{self.topic}[{owned.partition.partition}]", owned.offset - earlier)
+            owned.offset = earlier
+            consumer.seek(owned.partition, earlier)
 
     async def _note_jump(self, owned: Owned[W], reached: int) -> None:
         """aiokafka goes on from the oldest record without a word. Transactions also leave gaps, so we ask."""

@@ -122,6 +122,8 @@ class Replica:
             snapshot.set(catalogue.CHECKPOINTS, (topic,), count)
         for topic, count in self._process.expired.items():
             snapshot.set(catalogue.EXPIRED, (topic,), count)
+        snapshot.set(catalogue.BACKLOG, (), sum(backlog.bytes for backlog in self._process.backlogs))
+        snapshot.set(catalogue.REREADS, (), self._process.rereads)
         for follower in self._followers:
             for partition, delay_ns in follower.delays_ns().items():
                 snapshot.set(catalogue.CONSUMER_DELAY, (follower.topic, str(partition)), delay_ns)

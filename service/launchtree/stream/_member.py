@@ -13,7 +13,8 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import CommitFailedError
 
 from launchtree.broker._errors import BrokerError
-from launchtree.stream._fetching import POLL_BYTES, Fetched
+from launchtree.stream._fetching import Fetched
+from launchtree.stream._settings import POLL_BYTES
 
 _POLL_RECORDS = 2000
 

@@ -28,7 +28,7 @@ _REFRESH_SECONDS = 3600
 """An idle partition's checkpoint is written again, long before the topic's retention would remove it."""
 
 
-class Stage(Protocol):
+class State(Protocol):
     def pieces(self) -> Iterator[tuple[str, bytes]]: ...
 
     def restore(self, piece: str, data: bytes) -> None: ...
@@ -36,11 +36,17 @@ class Stage(Protocol):
 
 class Worker(Protocol):
     @property
-    def stage(self) -> Stage: ...
+    def state(self) -> State: ...
 
     def consume(self, record: Any) -> None: ...
 
     def reject(self, record: Any, error: FrameError) -> None: ...
+
+    def first_offset(self, position: int) -> int:
+        """Where to go on from with its state as it is now, which may lack some of the records before `position`."""
+
+    def go_back(self, *, at_end: bool) -> int | None:
+        """An earlier offset, if it needs records again."""
 
     async def publish(self, caught_up_ns: int | None) -> None:
         """Send what has come out. `caught_up_ns` is a time up to which the partition holds nothing unread."""
@@ -58,6 +64,8 @@ class Owned(Generic[W]):
     """Of the next record to consume."""
     committed: tuple[int, Place | None] | None
     saved_at: float
+    saved_offset: int | None
+    """What `offset` was at the last checkpoint."""
     save_seconds: float = 0
     end: int | None = None
     fetched_ms: tuple[int, int] = (0, 0)
@@ -66,6 +74,19 @@ class Owned(Generic[W]):
     """When a record was last consumed. No answer is waited for while the last one is still being worked off."""
     reached_ms: int = 0
     """The time in the log up to which it has been consumed."""
+
+    def note_work(self, record: Any) -> None:
+        self.worked_ms, self.reached_ms = time.time_ns() // 10**6, max(self.reached_ms, record.timestamp)
+
+    def note_answer(self, fetched_ms: int, brokers_ahead_ns: int) -> int | None:
+        """If all has been consumed, returns a time up to which the partition holds nothing more."""
+        if fetched_ms != self.fetched_ms[-1]:
+            self.fetched_ms = (self.fetched_ms[-1], fetched_ms)
+        # An answer is stamped when we read it, which a pause can make late. It was asked for after the last.
+        if not self.fetched_ms[0] or (self.offset or 0) < (self.end or 0):
+            return None
+        self.reached_ms = max(self.reached_ms, self.fetched_ms[0] + brokers_ahead_ns // 10**6)
+        return self.fetched_ms[0] * 10**6
 
 
 class Ownership(Generic[W]):
@@ -100,9 +121,8 @@ class Ownership(Generic[W]):
                 offset, place = committed.get(number, (None, None))
                 lineage = Lineage(f"{self._group}/{number}", place.epoch + 1 if place else 1)
                 partition = TopicPartition(self._topic, number)
-                owned = Owned(
-                    partition, self._new_worker(number), lineage, offset, committed.get(number), time.monotonic()
-                )
+                worker = self._new_worker(number)
+                owned = Owned(partition, worker, lineage, offset, committed.get(number), time.monotonic(), offset)
                 if place:
                     await self._restore(owned, loaded.pop(place))
             if owned.offset is None:
@@ -142,7 +162,7 @@ class Ownership(Generic[W]):
             _log.warning("a checkpoint of %s was not committed: its group has moved on", self._topic)
             return
         for each, (offset, place) in zip(stale, saved, strict=True):
-            each.committed = (offset, place)
+            each.committed, each.saved_offset = (offset, place), each.offset
             await checkpoints.delete_others(self._outbox, each.lineage, place)
         self._process.checkpoints[self._topic] += len(stale)
         await self._outbox.flush()
@@ -151,7 +171,7 @@ class Ownership(Generic[W]):
         assert owned.offset is not None
         # In processor time: a pause in the middle must not pass for a large state, and put off the next checkpoint.
         pieces, owned.save_seconds, since = [], 0.0, time.thread_time()
-        for piece in owned.worker.stage.pieces():
+        for piece in owned.worker.state.pieces():
             pieces.append(piece)
             if time.thread_time() - since >= SLICE_SECONDS:
                 owned.save_seconds += time.thread_time() - since
@@ -159,9 +179,8 @@ class Ownership(Generic[W]):
                 since = time.thread_time()
         owned.saved_at = time.monotonic()
         owned.save_seconds += time.thread_time() - since
-        return owned.offset, await checkpoints.write(
-            self._outbox, owned.lineage, owned.partition.partition, owned.offset, pieces
-        )
+        offset = owned.worker.first_offset(owned.offset)
+        return offset, await checkpoints.write(self._outbox, owned.lineage, owned.partition.partition, offset, pieces)
 
     async def _restore(self, owned: Owned[W], loaded: Loaded) -> None:
         owned.lineage.keys = loaded.keys
@@ -169,7 +188,7 @@ class Ownership(Generic[W]):
             try:
                 if data is None:
                     raise LookupError("it is missing or damaged")
-                owned.worker.stage.restore(piece, data)
+                owned.worker.state.restore(piece, data)
             except Exception as error:  # dying here would stop the whole partition, at each restart
                 self._process.tallies.unattributed.drop("unreadable_checkpoint")
                 where = f"{self._topic}[{owned.partition.partition}]"
@@ -194,4 +213,4 @@ class Ownership(Generic[W]):
 def _is_stale(owned: Owned[Any]) -> bool:
     if owned.offset is None or owned.committed is None:
         return bool(owned.offset)
-    return owned.offset != owned.committed[0] or time.monotonic() - owned.saved_at >= _REFRESH_SECONDS
+    return owned.offset != owned.saved_offset or time.monotonic() - owned.saved_at >= _REFRESH_SECONDS

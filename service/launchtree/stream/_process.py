@@ -7,7 +7,9 @@ import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from weakref import WeakSet
 
+from launchtree.core._backlog import Backlog
 from launchtree.core._limits import MAX_DETAIL, SECOND_NS
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Fault, Stage2
@@ -63,6 +65,8 @@ class Process:
         """Committed ones, by input topic."""
         self.expired: Counter[str] = Counter()
         """Records, by input topic."""
+        self.rereads = 0
+        self.backlogs: WeakSet[Backlog] = WeakSet()
         self._began_ns = time.time_ns()
         self._quiet_until: dict[str, float] = {}
 
@@ -78,6 +82,15 @@ class Process:
                 "%d records of %s[%d] passed the topic's retention unread (%d of this topic so far); "
                 "add replicas, or raise retention.ms and retention.bytes",
                 *(count, topic, partition, self.expired[topic]),
+            )
+
+    def note_reread(self, where: str, count: int) -> None:
+        self.rereads += 1
+        if self._may_log("reread"):
+            _log.warning(
+                "reading %d records of %s again: one events partition is so far behind another "
+                "that what waits for it does not fit --buffer-mebibytes",
+                *(count, where),
             )
 
     def compare_thresholds(self, others: Thresholds, at_ns: int) -> None:

@@ -7,6 +7,12 @@ from launchtree.core._limits import MAX_OPEN_CALLS
 from launchtree.core.detect._thresholds import Thresholds
 from launchtree.metrics._snapshot import MAX_SERIES
 
+MAX_BATCH_BYTES = 2**25
+POLL_BYTES = 2**24
+"""A poll ends with the record that passes this."""
+FETCHED_MEBIBYTES = 2 * (POLL_BYTES + MAX_BATCH_BYTES) // 2**20
+"""The most that is unpacked at a time: in each stage, a poll and the rest of its last batch."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -17,6 +23,8 @@ class Settings:
     max_rank_series: int = 128
     max_series: int = MAX_SERIES
     history_mebibytes: int = 128
+    buffer_mebibytes: int = 256
+    """For records that have been fetched, and summaries that wait for a partition that is behind."""
     thresholds: Thresholds = field(default_factory=dict)
     max_open_calls: int = MAX_OPEN_CALLS
     publish_trees: bool = True

@@ -26,7 +26,7 @@ _RECONNECT_SECONDS = 60
 
 class Stage1Worker:
     def __init__(self, partition: int, process: Process, outbox: Outbox) -> None:
-        self.stage = Stage1(process.tallies, trees=process.settings.publish_trees)
+        self.stage = self.state = Stage1(process.tallies, trees=process.settings.publish_trees)
         self.watermark_ns = 0
         """The time, on the brokers' clock, up to which this partition's summaries have been sent."""
         self._consumed_ns = 0
@@ -50,6 +50,12 @@ class Stage1Worker:
     def reject(self, record: Any, error: FrameError) -> None:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
         self._rejected.append((record, error))
+
+    def first_offset(self, position: int) -> int:
+        return position
+
+    def go_back(self, *, at_end: bool) -> None:
+        return None
 
     async def publish(self, caught_up_ns: int | None) -> None:
         rejected, self._rejected = self._rejected, []

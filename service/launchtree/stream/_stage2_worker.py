@@ -1,15 +1,20 @@
 """Stage 2 on one partition of the internal topic."""
 
+import asyncio
+import time
 from typing import Any
 
 import msgspec
 
 from launchtree.broker._topics import FINDINGS
+from launchtree.core._backlog import Backlog, make_room
 from launchtree.core._stage2 import Stage2
 from launchtree.stream._outbox import Outbox
 from launchtree.stream._process import Process
+from launchtree.stream._settings import FETCHED_MEBIBYTES
 from launchtree.wire._decoding import FrameError, decode_forwarded
 
+_TURN_SECONDS = 0.5
 THRESHOLDS = "thresholds"
 """The header in which each replica's watermarks carry its own."""
 
@@ -17,6 +22,8 @@ THRESHOLDS = "thresholds"
 class Stage2Worker:
     def __init__(self, process: Process, outbox: Outbox) -> None:
         self.stage = Stage2(process.tallies, process.settings.thresholds, process.settings.max_open_calls)
+        self.state = Backlog(self.stage)
+        process.backlogs.add(self.state)
         self._process = process
         self._outbox = outbox
 
@@ -26,7 +33,9 @@ class Stage2Worker:
         except FrameError as error:
             self.reject(record, error)
         else:
-            self.stage.consume(forwarded)
+            self.state.consume(forwarded, record.offset)
+            if self.state.bytes:
+                make_room(self._process.backlogs, (self._process.settings.buffer_mebibytes - FETCHED_MEBIBYTES) * 2**20)
             for name, value in record.headers:
                 if name == THRESHOLDS:
                     self._process.compare_thresholds(
@@ -36,7 +45,18 @@ class Stage2Worker:
     def reject(self, record: Any, error: FrameError) -> None:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
 
+    def first_offset(self, position: int) -> int:
+        return self.state.first_offset(position)
+
+    def go_back(self, *, at_end: bool) -> int | None:
+        return self.state.go_back(at_end=at_end)
+
     async def publish(self, caught_up_ns: int | None) -> None:
+        began = time.monotonic()
+        for _ in self.state.work_off():
+            await asyncio.sleep(0)
+            if time.monotonic() - began >= _TURN_SECONDS:
+                break
         if fault := self.stage.take_fault():
             self._process.log_fault(fault)
         for finding in self.stage.take_changes():

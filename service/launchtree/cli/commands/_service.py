@@ -16,7 +16,7 @@ from launchtree.cli._terminal import start_logging
 from launchtree.cli._thresholds import take_thresholds, thresholds
 from launchtree.importers._paths import read_paths
 from launchtree.stream._embedded import Embedded
-from launchtree.stream._settings import Settings
+from launchtree.stream._settings import FETCHED_MEBIBYTES, Settings
 
 _log = logging.getLogger(__name__)
 _DEMO_TRACES = Path(__file__).parents[1] / "demo-traces"
@@ -60,6 +60,12 @@ _partitions = option(
     type=click.IntRange(1),
     default=Settings.history_mebibytes,
     help="The memory for the history of all jobs. Past it, the oldest is not shown.",
+)
+@option(
+    "--buffer-mebibytes",
+    type=click.IntRange(FETCHED_MEBIBYTES + 1),
+    default=Settings.buffer_mebibytes,
+    help="The memory for a backlog in Kafka. With less, catching up can take longer.",
 )
 @option(
     "--checkpoint-seconds",

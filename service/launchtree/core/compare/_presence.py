@@ -3,6 +3,8 @@
 Lag and a replay change when we hear of a rank, and never what it did. All that allows for them is here.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -36,7 +38,19 @@ class Watermarks:
     def advance(self, watermarks: dict[int, int], partitions: int) -> None:
         for partition, watermark_ns in watermarks.items():
             self.by_partition[partition] = max(self.by_partition.get(partition, 0), watermark_ns)
-        self.settled_ns = min(self.by_partition.values()) if len(self.by_partition) >= partitions else 0
+        if len(self.by_partition) > partitions > 0:  # The topic has been created anew, with fewer.
+            self.by_partition = {each: at_ns for each, at_ns in self.by_partition.items() if each < partitions}
+        self.settled_ns = min(self.by_partition.values(), default=0) if len(self.by_partition) >= partitions else 0
+
+    @contextmanager
+    def replaced_by(self, others: "Watermarks") -> Iterator[None]:
+        """For the work on a job that has a clock of its own."""
+        kept = self.by_partition, self.settled_ns
+        self.by_partition, self.settled_ns = others.by_partition, others.settled_ns
+        try:
+            yield
+        finally:
+            self.by_partition, self.settled_ns = kept
 
     def is_silent(self, member: Member) -> bool:
         """It is known to have sent nothing for a while. Lag in its partition adds nothing to that time."""
