@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.components.alertmanager import Alertmanager
-from tests.components.kafka import JARS, Kafka
+from tests.components.kafka import JARS, Brokers, Kafka
 from tests.components.prometheus import Prometheus
 
 
@@ -55,6 +55,14 @@ def own_kafka(tmp_path_factory):
     _require_kafka()
     with ExitStack() as stack:
         yield lambda *args, **kwargs: stack.enter_context(Kafka(tmp_path_factory.mktemp("kafka"), *args, **kwargs))
+
+
+@pytest.fixture
+def brokers(tmp_path_factory):
+    """`brokers(count)` gives this test a cluster, which it has to start."""
+    _require_kafka()
+    with ExitStack() as stack:
+        yield lambda count: stack.enter_context(Brokers(tmp_path_factory.mktemp("kafka"), count))
 
 
 @pytest.fixture

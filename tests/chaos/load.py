@@ -1,94 +1,118 @@
-"""Healthy jobs, sent in real time and never dropped, and a reader of all that the service publishes."""
+"""Sends the jobs in real time and never drops a frame, and reads all that the service publishes."""
 
 import asyncio
 import heapq
-import itertools
 import json
 import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
+import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
+from aiokafka.partitioner import DefaultPartitioner
 
-from launchtree.simulation._job import timed_frames
-from launchtree.simulation._scenario import Scenario
 from launchtree.wire._encoding import encode_compact
-from tests.core.making import SECOND, collective, frame, ran
+from tests.chaos.jobs import GRAPH, MOVING, PARTITIONS, streams
 
-PARTITIONS = 4
-_REPLAY_NS = SECOND // 5
+
+class Sent(NamedTuple):
+    due_ns: int
+    partition: int
+    packed: bytes
+
+
+class _Batch(msgspec.Struct):
+    trees: list[msgspec.Raw]
+
+
+class _Tree(msgspec.Struct):
+    id: str
+    job: str
+    rank: int
+    thread: int
+    device_begin_ns: int | None
 
 
 class Load(threading.Thread):
     def __init__(self, brokers, prefix, seed):
         super().__init__(daemon=True)
-        self.frames = []
-        self.trees = defaultdict(list)
-        """Every copy that was published, by id."""
+        self.sent = []
+        self.delayed = defaultdict(list)
+        """By job: the due time and the delay of each frame that Kafka took more than a second late."""
+        self.trees = defaultdict(set)
+        """By job and id, the different copies that were published."""
+        self.copies = 0
         self.findings = []
         self.replayed_ns = [0] * PARTITIONS
         """For each partition, when the latest replay ran whose tree has been published."""
-        self.ending, self.ended, self.closing = threading.Event(), threading.Event(), threading.Event()
+        self.partitions = PARTITIONS
+        self.ending, self.ended, self.closing, self.holding = (threading.Event() for _ in range(4))
         self._brokers, self._prefix, self._seed = brokers, prefix, seed
+        self._partition_of = {}
+        self._unconfirmed = set()
 
     def run(self):
-        self._began_ns = time.time_ns()
-
         async def both():
-            await asyncio.gather(self._send(), self._read())
+            self._loop = asyncio.get_running_loop()
+            patient = {"enable_idempotence": True, "request_timeout_ms": 600_000, "max_batch_size": 2**23}
+            self._producer = AIOKafkaProducer(bootstrap_servers=self._brokers, max_request_size=2**24, **patient)
+            async with self._producer:
+                await asyncio.gather(self._send_jobs(), self._read())
 
         asyncio.run(both())
 
     def close(self):
-        """Before the broker goes."""
+        """Before the brokers go."""
         self.closing.set()
         if self.is_alive():
             self.join(30)
 
-    def _jobs(self, slot, **shape):
-        """One job after another, so that faults also meet beginnings and ends."""
-        due_ns = self._began_ns
-        for number in itertools.count():
-            scenario = Scenario(ranks=4, seed=self._seed + number, job=f"{slot}-{number}", **shape)
-            began_ns = due_ns
-            for after_ns, each in timed_frames(scenario, run=scenario.job, epoch_ns=began_ns):
-                due_ns = began_ns + int(after_ns)
-                yield due_ns, each, None
-            if self.ending.is_set():
-                return
+    def send(self, frames):
+        """More frames, now. They count as part of the load."""
 
-    def _graph(self, partition):
-        """A graph that only the first frame describes. Each frame also leaves a tree half built."""
-        for seq in itertools.count():
-            at, last = self._began_ns + seq * _REPLAY_NS, self.ending.is_set()
-            if seq == 0:
-                events = collective(at, (9, 1), (9, 2), thread=1, aging=False)
-            else:
-                events = [ran(1, at, at + 5, stream=9), ran(2, at + 6, at + 9, stream=9), ran(seq, at, at + 9)]
-            events += collective(at + 10, seq + 1)
-            header = {"sent_ns": at + 20, "world_size": PARTITIONS, "ended": "exit" if last else None}
-            yield at, frame(seq, events, job="graph", rank=partition, **header), partition
-            if last:
-                return
+        async def send():
+            for each in frames:
+                await self._send(time.time_ns(), each, None)
 
-    async def _send(self):
-        streams = [self._jobs("plain", steps=40), self._jobs("sharded", steps=25, sharded=True)]
-        streams += map(self._graph, range(PARTITIONS))
-        patient = {"enable_idempotence": True, "request_timeout_ms": 600_000, "linger_ms": 5}
-        async with AIOKafkaProducer(bootstrap_servers=self._brokers, **patient) as producer:
-            topic, deliveries = f"{self._prefix}.events", []
-            for due_ns, each, partition in heapq.merge(*streams, key=itemgetter(0)):
-                if self.closing.is_set():
-                    return
-                if not self.ending.is_set():
-                    await asyncio.sleep((due_ns - time.time_ns()) / 1e9)
-                deliveries.append(await producer.send(topic, encode_compact(each), each.source.encode(), partition))
-                self.frames.append(each)
-            await asyncio.gather(*deliveries)
+        asyncio.run_coroutine_threadsafe(send(), self._loop).result(120)
+
+    def is_confirmed(self):
+        return not self._unconfirmed
+
+    async def _send_jobs(self):
+        merged = heapq.merge(*streams(time.time_ns(), self._seed, self.ending.is_set), key=itemgetter(0))
+        for due_ns, each, partition in merged:
+            await asyncio.sleep((due_ns - time.time_ns()) / 1e9)
+            while self.holding.is_set() and not self.closing.is_set():
+                await asyncio.sleep(0.05)
+            if self.closing.is_set():
+                return
+            await self._send(due_ns, each, partition)
+        await asyncio.gather(*self._unconfirmed)
         self.ended.set()
+
+    async def _send(self, due_ns, each, partition):
+        key, packed = each.source.encode(), encode_compact(each)
+        if partition is None:
+            partition = DefaultPartitioner()(key, range(self.partitions), ())
+            if not each.job.startswith(MOVING):  # as our publisher does
+                partition = self._partition_of.setdefault(key, partition)
+        while partition not in await self._producer.partitions_for(f"{self._prefix}.events"):
+            await self._producer.client.force_metadata_update()
+        delivery = await self._producer.send(f"{self._prefix}.events", packed, key, partition)
+        self.sent.append(Sent(due_ns, partition, packed))
+        self._unconfirmed.add(delivery)
+        delivery.add_done_callback(partial(self._confirm, each.job, due_ns))
+
+    def _confirm(self, job, due_ns, delivery):
+        if (delay_ns := delivery.result().timestamp * 10**6 - due_ns) > 10**9:
+            self.delayed[job].append((due_ns, delay_ns))
+        self._unconfirmed.remove(delivery)
 
     async def _read(self):
         async with AIOKafkaConsumer(bootstrap_servers=self._brokers, auto_offset_reset="earliest") as consumer:
@@ -96,14 +120,17 @@ class Load(threading.Thread):
             consumer.assign([TopicPartition(topic, number) for topic in topics for number in range(PARTITIONS)])
             while not self.closing.is_set():
                 with suppress(KafkaError):
-                    for records in (await consumer.getmany(timeout_ms=100)).values():
+                    for partition, records in (await consumer.getmany(timeout_ms=100, max_records=50)).items():
                         for record in records:
-                            self._note(json.loads(record.value))
+                            if partition.topic == topics[0]:
+                                self._note_trees(record.value)
+                            else:
+                                self.findings.append(json.loads(record.value))
 
-    def _note(self, value):
-        if "trees" not in value:
-            self.findings.append(value)
-        for tree in value.get("trees", ()):
-            self.trees[tree["id"]].append(tree)
-            if tree["job"] == "graph" and tree["thread"] == 1:
-                self.replayed_ns[tree["rank"]] = max(self.replayed_ns[tree["rank"]], tree["device_begin_ns"] or 0)
+    def _note_trees(self, value):
+        for raw in msgspec.json.decode(value, type=_Batch).trees:
+            tree = msgspec.json.decode(raw, type=_Tree)
+            self.trees[tree.job, tree.id].add(bytes(raw))
+            self.copies += 1
+            if tree.job == GRAPH and tree.thread == 1:
+                self.replayed_ns[tree.rank] = max(self.replayed_ns[tree.rank], tree.device_begin_ns or 0)

@@ -1,11 +1,14 @@
 import logging
 
-from tests.chaos.trial import EACH_ONCE, run_trial
+from tests.chaos import faults
+from tests.chaos.trial import run_trial
 
 
-def test_one_fault_of_each_kind_loses_no_tree_and_opens_no_finding(own_kafka, prefix, caplog):
+def test_faults_change_no_tree_and_no_finding(brokers, prefix, caplog):
     caplog.set_level(logging.CRITICAL, "aiokafka")
-    outcome = run_trial(own_kafka(), prefix, faults=len(EACH_ONCE), seed=0, outage_seconds=6)
+    chosen = [faults.kill, faults.scale, faults.pause, faults.scale, faults.broker_restart, faults.outage]
+    outcome = run_trial(brokers(1), prefix, chosen, seed=0, outage_seconds=6)
     print(outcome)
     assert outcome.trees
+    assert {"hang", "straggler"} <= outcome.findings.keys()
     assert not any(outcome.wrong.values())

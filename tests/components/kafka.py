@@ -1,4 +1,4 @@
-"""Apache Kafka as a single KRaft node on loopback.
+"""Apache Kafka on loopback, as a single KRaft node or as several.
 
 `python -m tests.components.kafka fetch` gets its jars, and `... run PORT` runs it in the foreground.
 """
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.components.processes import Server, free_port
@@ -58,7 +59,8 @@ class Kafka:
         self.folder = Path(folder)
         self.brokers = f"127.0.0.1:{port or free_port()}"
         self.internal = f"127.0.0.1:{free_port()}"
-        controller = f"127.0.0.1:{free_port()}"
+        self.controller = controller = f"127.0.0.1:{free_port()}"
+        self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self.properties = {
             "node.id": 1,
             "process.roles": "broker,controller",
@@ -81,8 +83,7 @@ class Kafka:
         settings = self.folder / "server.properties"
         settings.write_text("".join(f"{key}={value}\n" for key, value in self.properties.items()))
         if not (self.folder / "data").exists():
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            self.tool("kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", settings)
+            self.tool("kafka.tools.StorageTool", "format", f"--cluster-id={self.cluster_id}", "--config", settings)
         self.server = Server([*_JAVA, "kafka.Kafka", settings], self.folder / "kafka.log", "Kafka Server started")
 
     def stop(self):
@@ -107,6 +108,35 @@ class Kafka:
 
     def __enter__(self):
         self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Brokers:
+    """A cluster whose topics have a copy on each node. With three, it goes on without any one of them."""
+
+    def __init__(self, folder, count):
+        copies = {"default.replication.factor": count, "offsets.topic.replication.factor": count}
+        copies |= {"min.insync.replicas": count // 2 + 1, "leader.imbalance.check.interval.seconds": 20}
+        self.nodes = [Kafka(Path(folder, str(number)), {**copies, "node.id": number}) for number in range(count)]
+        self.brokers = ",".join(node.brokers for node in self.nodes)
+        voters = ",".join(f"{number}@{node.controller}" for number, node in enumerate(self.nodes))
+        for node in self.nodes:
+            node.properties["controller.quorum.voters"], node.cluster_id = voters, self.nodes[0].cluster_id
+
+    def start(self, nodes=None):
+        """Side by side, since none is ready without a quorum."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Kafka.start, nodes or self.nodes))
+
+    def kill(self):
+        for node in self.nodes:
+            if node.server:
+                node.kill()
+
+    def __enter__(self):
         return self
 
     def __exit__(self, *_):

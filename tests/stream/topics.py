@@ -61,6 +61,14 @@ class Topics:
 
         return asyncio.run(read())
 
+    def end_offsets(self, topic, partitions):
+        async def ask():
+            async with AIOKafkaConsumer(bootstrap_servers=self.brokers) as consumer:
+                consumer.assign(wanted := [TopicPartition(f"{self._prefix}.{topic}", n) for n in range(partitions)])
+                return await consumer.end_offsets(wanted)
+
+        return asyncio.run(ask())
+
     def checkpoint_records(self):
         """What compaction would leave."""
         latest = {record.key: record.value for record in self.read("checkpoints")}
