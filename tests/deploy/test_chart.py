@@ -69,6 +69,10 @@ def test_secrets_arrive_as_files_and_every_variable_is_one_that_the_service_read
     assert env.keys() - flags == {f"LAUNCHTREE_{name}_FILE" for name in ("SASL_PASSWORD", "SASL_TOKEN", "HTTP_TOKEN")}
 
 
+def test_values_that_lack_a_secrets_key_give_the_default_one(render):
+    assert render([*EVERYTHING, *(f"--set=secrets.{what}.key=null" for what in SECRETS)]) == render(EVERYTHING)
+
+
 def test_oauth_needs_no_user(render):
     pod = render([*LEAST, "--set=kafka.saslMechanism=OAUTHBEARER"])["Deployment"]["spec"]["template"]["spec"]
     assert {"name": "LAUNCHTREE_SASL_MECHANISM", "value": "OAUTHBEARER"} in pod["containers"][0]["env"]

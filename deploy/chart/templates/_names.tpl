@@ -1,5 +1,10 @@
+{{/* Unlike a release's name, a Service's has no dot and begins with a letter. */}}
 {{- define "launchtree.name" -}}
-{{ ternary .Release.Name (printf "%s-launchtree" .Release.Name) (contains "launchtree" .Release.Name) | trunc 63 | trimSuffix "-" }}
+{{- $name := .Release.Name | replace "." "-" }}
+{{- if regexMatch "^[0-9]" $name }}
+  {{- $name = printf "launchtree-%s" $name }}
+{{- end }}
+{{- ternary $name (printf "%s-launchtree" $name) (contains "launchtree" $name) | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
 {{- define "launchtree.selector" -}}

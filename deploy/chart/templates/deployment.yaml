@@ -20,6 +20,7 @@
   {{- $variable := required (printf "secrets.%s is not known" $what) (get $variables $what) }}
   {{- if $secret.name }}
     {{- $_ := set $env $variable (printf "/etc/launchtree/%s" $what) }}
+    {{- $secret = include "launchtree.secret" (list $what $secret) | fromYaml }}
     {{- $sources = append $sources (dict "secret" (dict "name" $secret.name "items" (list (dict "key" $secret.key "path" $what)))) }}
   {{- end }}
 {{- end }}
@@ -35,30 +36,30 @@ spec:
   template:
     metadata:
       labels: {{- include "launchtree.labels" . | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      annotations: {{- include "launchtree.texts" .Values.podAnnotations | nindent 8 }}
     spec:
       automountServiceAccountToken: false
       # Kubernetes would otherwise set LAUNCHTREE_* variables of its own for a Service named launchtree.
       enableServiceLinks: false
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
+      nodeSelector: {{- include "launchtree.texts" .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
       affinity: {{- toYaml .Values.affinity | nindent 8 }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
-        - name: {{ quote . }}
+        - name: {{ include "launchtree.text" . | quote }}
         {{- end }}
       {{- end }}
       containers:
         - name: launchtree
-          image: "{{ required "set image.repository to where you pushed the image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ required "set image.repository to where you pushed the image" .Values.image.repository }}:{{ include "launchtree.text" .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve]
           env:
             {{- range $name, $value := mergeOverwrite $env .Values.env }}
             - name: {{ quote $name }}
-              value: {{ quote $value }}
+              value: {{ include "launchtree.text" $value | quote }}
             {{- end }}
           ports:
             - {name: http, containerPort: 9464}

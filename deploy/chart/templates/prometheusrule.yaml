@@ -7,6 +7,6 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "launchtree.name" . }}
-  labels: {{- merge (include "launchtree.labels" . | fromYaml) .Values.prometheusRule.labels | toYaml | nindent 4 }}
+  labels: {{- include "launchtree.texts" (merge (include "launchtree.labels" . | fromYaml) .Values.prometheusRule.labels) | nindent 4 }}
 spec: {{- $rules | nindent 2 }}
 {{- end }}

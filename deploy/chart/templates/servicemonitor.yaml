@@ -3,7 +3,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ include "launchtree.name" . }}
-  labels: {{- merge (include "launchtree.labels" . | fromYaml) .Values.serviceMonitor.labels | toYaml | nindent 4 }}
+  labels: {{- include "launchtree.texts" (merge (include "launchtree.labels" . | fromYaml) .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   # Gives job="launchtree", which the rules and the dashboard expect.
   jobLabel: app.kubernetes.io/name
@@ -14,6 +14,6 @@ spec:
       interval: {{ .Values.serviceMonitor.interval }}
       {{- if .Values.secrets.httpToken.name }}
       authorization:
-        credentials: {{- toYaml .Values.secrets.httpToken | nindent 10 }}
+        credentials: {{- include "launchtree.secret" (list "httpToken" .Values.secrets.httpToken) | nindent 10 }}
       {{- end }}
 {{- end }}
