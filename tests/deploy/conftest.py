@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.components.kafka import CACHE
+from tests.components.kubernetes import PROGRAMS, Kubernetes
 from tests.conftest import _missing, _program
 from tests.deploy.image import ROOT, Image, run
 
@@ -25,6 +26,19 @@ def helm():
 def compose():
     """deploy/compose.yaml, as Compose itself understands it."""
     return json.loads(run(_tool("docker-compose"), "--file", ROOT / "deploy/compose.yaml", "config", "--format=json"))
+
+
+@pytest.fixture(scope="session")
+def kubernetes(tmp_path_factory):
+    _program("openssl", "openssl")
+    tools = CACHE / "kubernetes"
+    remedy = f"run `micromamba create -p {tools} -c conda-forge kubernetes-server etcd`"
+    programs = {
+        name: shutil.which(name) or shutil.which(name, path=tools / "bin") or _missing(name, remedy)
+        for name in PROGRAMS
+    }
+    with Kubernetes(programs, tmp_path_factory.mktemp("kubernetes")) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module")
