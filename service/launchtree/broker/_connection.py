@@ -10,6 +10,8 @@ from launchtree.broker._security import Security
 
 DEFAULT_PREFIX = "launchtree"
 CODECS = ("zstd", "lz4", "snappy", "gzip", "none")
+_IDLE_MS = 180_000
+"""Azure drops a connection after 240 idle seconds, and may not tell the client."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Connection:
         except SettingError as error:
             raise BrokerError(str(error)) from None
         servers = [broker.strip() for broker in self.brokers.split(",")]
-        return {"bootstrap_servers": servers, "client_id": self.prefix, **secured}
+        return {"bootstrap_servers": servers, "client_id": self.prefix, "connections_max_idle_ms": _IDLE_MS, **secured}
 
     def codec(self) -> str | None:
         """What producers compress with. A job's environment may lack the library for zstd."""

@@ -32,6 +32,7 @@ async def diagnose(connection: Connection, error: BaseException) -> Cause:
     if isinstance(error, asyncio.TimeoutError):
         return Cause("no answer in time")
     options = connection.client_options()
+    del options["connections_max_idle_ms"]  # A single connection does not take it.
     try:
         hosts = collect_hosts(options.pop("bootstrap_servers"), randomize=False)
     except ValueError:
@@ -130,8 +131,7 @@ class _Probe:
 
         if (token := self._options.get("sasl_oauth_token_provider")) is None:
             return False
-        options = {"security_protocol": "SSL" if self._tls else "PLAINTEXT", "ssl_context": self._tls}
-        with suppress(Exception), closing(await create_conn(self._host, self._port, **options)) as link:
+        with suppress(Exception), closing(await create_conn(self._host, self._port, **_no_login(self._tls))) as link:
             await link.send(SaslHandShakeRequest("OAUTHBEARER"))
             login, _ = await OAuthAuthenticator(sasl_oauth_token_provider=token).step(None)
             return bool((await link.send(SaslAuthenticateRequest(login))).sasl_auth_bytes)
@@ -141,9 +141,8 @@ class _Probe:
         """The SASL mechanisms on offer, or None if no Kafka answers this way."""
         from aiokafka.protocol.admin import SaslHandShakeRequest
 
-        options = {"security_protocol": "SSL" if tls else "PLAINTEXT", "ssl_context": tls}
         try:
-            return sorted((await self._ask(SaslHandShakeRequest("PLAIN"), options)).enabled_mechanisms)
+            return sorted((await self._ask(SaslHandShakeRequest("PLAIN"), _no_login(tls))).enabled_mechanisms)
         except Exception:
             return None
 
@@ -166,6 +165,10 @@ class _Probe:
             return await link.send(request)
         finally:
             link.close()
+
+
+def _no_login(tls: ssl.SSLContext | None) -> dict[str, Any]:
+    return {"security_protocol": "SSL" if tls else "PLAINTEXT", "ssl_context": tls}
 
 
 def _is_alert(error: BaseException) -> bool:

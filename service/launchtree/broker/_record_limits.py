@@ -55,14 +55,15 @@ class RecordLimits:
         name = self._connection.codec()
         return name is not None and len(getattr(codec, f"{name}_encode")(value)) <= room
 
-    def refused(self, topic: str) -> BrokerError:
+    def refused(self, topic: str, cause: str = "") -> BrokerError:
         """Take note, and return what to raise: `Unreachable` if the next try will send less."""
         if self._limit_of(topic) <= LEAST_BYTES:
             return BrokerError(
                 f"{topic} refuses a record as too large; its {LIMIT_SETTING} must be {LEAST_BYTES} or more"
             )
         self._refused[topic] = self._stated.get(topic)
-        return Unreachable(f"{topic} refused a record as too large, so those that do not fit will be skipped")
+        how = f" ({cause})" if cause else ""
+        return Unreachable(f"{topic} refused a record as too large{how}, so those that do not fit will be skipped")
 
     def _limit_of(self, topic: str) -> int:
         stated = self._stated.get(topic)

@@ -6,13 +6,14 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Literal
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable
 from launchtree.broker._record_limits import LEAST_BYTES, LIMIT_SETTING, settings_of
+from launchtree.broker._requests import new_producer
 from launchtree.broker._topics import (
     EVENTS,
     FINDINGS,
@@ -96,9 +97,7 @@ async def _check_topics(admin: Any, connection: Connection, visible: list[Topic]
 async def _round_trip(connection: Connection, to_service: bool, wait_seconds: float) -> AsyncIterator[Result]:
     frame, events, progress = probe(), connection.name(EVENTS.name), connection.name(PROGRESS.name)
     options = connection.client_options()
-    async with connected(
-        AIOKafkaProducer(**options, request_timeout_ms=10_000, compression_type=connection.codec()), connection
-    ) as producer:
+    async with connected(new_producer(connection, request_timeout_ms=10_000), connection) as producer:
         ours = (
             [TopicPartition(progress, number) for number in await producer.partitions_for(progress)]
             if to_service

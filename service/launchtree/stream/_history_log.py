@@ -10,10 +10,10 @@ from contextlib import aclosing
 from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
 from launchtree.broker._connection import Connection
+from launchtree.broker._requests import new_producer
 from launchtree.broker._topics import HISTORY, MAX_RECORD_BYTES, BrokerError, Unreachable, connected, ensure_topics
 from launchtree.core._limits import HISTORY_NS
 from launchtree.stream._outbox import is_passing, partition_of
@@ -59,10 +59,9 @@ class HistoryLog:
             _log.warning("going on without history, and looking again every %d s: %s", _RETRY_SECONDS, cause)
 
     async def _work(self, stop: asyncio.Event) -> None:
-        producer = AIOKafkaProducer(
-            **self._connection.client_options(),
+        producer = new_producer(
+            self._connection,
             enable_idempotence=True,
-            compression_type=self._connection.codec(),
             linger_ms=20,
             partitioner=partition_of,
             max_batch_size=2**18,

@@ -6,13 +6,14 @@ import time
 from functools import lru_cache, partial
 from typing import Any
 
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import errors
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable, is_fatal
 from launchtree.broker._record_limits import RecordLimits
+from launchtree.broker._requests import new_producer
 from launchtree.broker._topics import MAX_RECORD_BYTES, Topic
 
 LOG_APPEND_TIME = 1
@@ -52,10 +53,9 @@ class Outbox:
     def __init__(self, connection: Connection, limits: RecordLimits) -> None:
         self._connection = connection
         self._limits = limits
-        self.producer = AIOKafkaProducer(
-            **connection.client_options(),
+        self.producer = new_producer(
+            connection,
             enable_idempotence=True,
-            compression_type=connection.codec(),
             linger_ms=5,
             metadata_max_age_ms=METADATA_MS,
             partitioner=partition_of,
@@ -118,7 +118,7 @@ class Outbox:
 
     def _explained(self, topic: str, error: BaseException) -> BrokerError:
         if isinstance(error, errors.MessageSizeTooLargeError | errors.RecordListTooLargeError):
-            return self._limits.refused(topic)
+            return self._limits.refused(topic, *error.args[:1])
         kind = Unreachable if is_passing(error) else BrokerError
         return kind(f"cannot write to {topic} at {self._connection.brokers}: {error}")
 

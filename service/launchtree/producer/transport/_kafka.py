@@ -20,8 +20,9 @@ from typing import Any
 from launchtree.broker._connection import Connection
 from launchtree.broker._diagnosis import diagnose
 from launchtree.broker._errors import BrokerError, is_fatal
+from launchtree.broker._requests import new_producer
 from launchtree.producer.transport._sender import THREAD_NAME
-from launchtree.producer.transport._sinks import TIMEOUT_SECONDS, DeliveryError, Record, Rejected
+from launchtree.producer.transport._sinks import TIMEOUT_SECONDS, DeliveryError, Record, Rejected, TooLarge
 from launchtree.wire._limits import MAX_FRAME_BYTES
 
 _REFUSAL_SECONDS = 30.0
@@ -91,7 +92,7 @@ class KafkaSink:
         self.close()
         if isinstance(error, errors.MessageSizeTooLargeError | errors.RecordListTooLargeError):
             size = max(len(record.frame) for record in records)
-            raise Rejected.at(self.destination, f"a frame of {size} bytes is too large for the topic {self._topic}")
+            raise TooLarge.at(self.destination, f"a frame of {size} bytes is too large for the topic {self._topic}")
         if isinstance(error, BrokerError) or is_fatal(error):
             self._refusal = str(error) if isinstance(error, BrokerError) else f"access is refused ({error})"
             self._refused_until = time.monotonic() + _REFUSAL_SECONDS
@@ -100,9 +101,8 @@ class KafkaSink:
 
     async def _send(self, records: Sequence[Record]) -> None:
         if self._producer is None:
-            self._producer = _aiokafka().AIOKafkaProducer(
-                **self._connection.client_options(),
-                compression_type=self._connection.codec(),
+            self._producer = new_producer(
+                self._connection,
                 enable_idempotence=True,
                 max_batch_size=2**19,
                 max_request_size=MAX_FRAME_BYTES + 2**16,

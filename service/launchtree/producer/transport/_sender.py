@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from launchtree.producer.transport._sinks import DeliveryError, Record, Rejected, Sink
+from launchtree.producer.transport._sinks import DeliveryError, Record, Rejected, Sink, TooLarge
 
 THREAD_NAME = "launchtree-sender"
 MAX_WAITING_BYTES = 8 * 2**20
@@ -40,6 +40,8 @@ class Sender:
         self._bytes = 0
         self._numbered = 0
         self._in_flight = 0
+        self._singly_until = 0
+        """Up to this number frames go one by one, to find those that are too large."""
         self._stopped = False
         self._failure: DeliveryError | None = None
         self._next_warning = 0.0
@@ -121,8 +123,9 @@ class Sender:
                 return []
             batch: list[Record] = []
             size = 0
+            window = 1 if self._waiting[0][0] <= self._singly_until else self._sink.window
             for _, record in self._waiting:
-                if len(batch) == self._sink.window or size >= _BATCH_BYTES:
+                if len(batch) == window or size >= _BATCH_BYTES:
                     break
                 batch.append(record)
                 size += len(record.frame)
@@ -138,7 +141,9 @@ class Sender:
         except Exception as error:
             failure = DeliveryError.at(self._sink.destination, repr(error))
         with self._changed:
-            if failure is None or (self._live and isinstance(failure, Rejected)):
+            if isinstance(failure, TooLarge) and self._in_flight > 1:
+                self._singly_until, failure = self._waiting[self._in_flight - 1][0], None
+            elif failure is None or (self._live and isinstance(failure, Rejected)):
                 for _ in range(self._in_flight):
                     self._remove(0, "rejected" if failure else None)
             self._in_flight = 0

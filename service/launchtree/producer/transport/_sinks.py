@@ -25,6 +25,10 @@ class Rejected(DeliveryError):
     """The destination refused these frames, and would refuse them again."""
 
 
+class TooLarge(Rejected):
+    """It refused at least one of these frames for its size, and may take the others."""
+
+
 class Record(NamedTuple):
     key: bytes
     frame: bytes
