@@ -197,7 +197,7 @@ def test_when_partitions_are_added_ids_stay_unique_and_findings_resolve(replica,
     check_that_it_went_on(service, topics)
 
 
-@pytest.mark.parametrize("topic", ["events", "findings"])
+@pytest.mark.parametrize("topic", ["events", "findings", "progress", "checkpoints"])
 def test_a_deleted_topic_is_missed_and_made_again(replica, topics, prefix, topic):
     service, (before, after) = replica("--connect-seconds", 2), halves_of_a_slow_job()
     topics.send(*before)
@@ -208,7 +208,13 @@ def test_a_deleted_topic_is_missed_and_made_again(replica, topics, prefix, topic
     service.wait_ready()
     assert said in service.log
     topics.send(*after)
-    check_that_it_went_on(service, topics)
+    if topic in ("events", "findings"):
+        check_that_it_went_on(service, topics)
+    else:  # The open finding went with the state, and is found again under a new id.
+        wait_until(lambda: service.findings(kind="straggler", ranks=[2], resolution="recovered"))
+        wait_until(lambda: "finished" in [row["state"] for row in service.json("/v1/jobs")])
+        assert service.total("launchtree_findings_open") == 0
+        assert service.stop() == 0
 
 
 def test_a_topic_that_is_deleted_and_at_once_created_is_read_from_its_beginning(replica, topics, prefix):
