@@ -18,12 +18,15 @@ from aiokafka.record import MemoryRecords
 from launchtree.broker._connection import Connection
 from launchtree.broker._record_limits import LEAST_BYTES, settings_of
 from launchtree.broker._topics import EVENTS, ensure_topics
+from launchtree.producer.transport._kafka import KafkaSink
+from launchtree.producer.transport._sinks import Record
 from launchtree.simulation._faults import Fault
 from launchtree.simulation._job import timed_frames
 from launchtree.simulation._scenario import Scenario
 from launchtree.wire._encoding import encode_compact, encode_readable
 from launchtree.wire._events import Communication, Execution, Launch, Task
 from tests.components import wait_until
+from tests.components.kafka import Kafka
 from tests.core.making import collective, frame, ran
 from tests.serving import Service, launchtree
 from tests.stream.topics import Topics
@@ -208,7 +211,7 @@ def test_a_deleted_topic_is_missed_and_made_again(replica, topics, prefix, topic
     service.wait_ready()
     assert said in service.log
     topics.send(*after)
-    if topic in ("events", "findings"):
+    if topic != "checkpoints":
         check_that_it_went_on(service, topics)
     else:  # The open finding went with the state, and is found again under a new id.
         wait_until(lambda: service.findings(kind="straggler", ranks=[2], resolution="recovered"))
@@ -226,3 +229,57 @@ def test_a_topic_that_is_deleted_and_at_once_created_is_read_from_its_beginning(
     wait_until(lambda: "has been created anew" in service.log or "has been deleted" in service.log)
     topics.send(*after)
     check_that_it_went_on(service, topics)
+
+
+def delete_and_create(topics, prefix, name):
+    topics.administer(lambda admin: admin.delete_topics([f"{prefix}.{name}"]))
+    wait_until(lambda: topics.committed(name) == (0, None))
+    topics.create({})
+
+
+def launches(seq):
+    return frame(seq, [*collective(100 * seq, seq), ran(seq, 100 * seq + 50, 100 * seq + 60)])
+
+
+def tree_ids(topics):
+    return [tree["id"] for record in topics.read("trees") for tree in json.loads(record.value)["trees"]]
+
+
+def test_a_captured_graph_outlasts_the_events_topic_and_no_id_is_given_twice(replica, topics, prefix):
+    first = replica(checkpoint=1000)
+    topics.send(frame(0, collective(0, (9, 1), thread=1, aging=False)), launches(1))
+    wait_until(lambda: len(tree_ids(topics)) == 1)
+    assert first.stop() == 0
+    second = replica(checkpoint=1000)
+    topics.send(launches(2))
+    wait_until(lambda: len(tree_ids(topics)) == 2)
+    second.process.kill()
+    delete_and_create(topics, prefix, "events")
+    topics.send(launches(3), frame(4, [ran(1, 500, 505, stream=9)]))
+    third = replica()
+    wait_until(lambda: len(set(tree_ids(topics))) == 4)
+    assert "going on from its last checkpoint" in third.log
+
+
+def test_deleting_the_group_alone_has_its_topic_read_afresh(replica, topics, prefix):
+    first = replica()
+    topics.send(launches(0))
+    wait_until(lambda: tree_ids(topics))
+    assert first.stop() == 0
+    command = ("--bootstrap-server", topics.brokers, "--delete", "--group", f"{prefix}.stage1")
+    Kafka.tool("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", *command)
+    replica()
+    wait_until(lambda: len(tree_ids(topics)) == 2)
+
+
+def test_a_publisher_keeps_its_partition_when_more_are_added(topics, prefix):
+    topics.create({})
+    sink = KafkaSink(Connection(topics.brokers, prefix))
+    records = [Record(f"node/{rank}".encode(), b"frame", 0) for rank in range(20)]
+    sink.send(records)
+    sink.close()
+    topics.administer(lambda admin: admin.create_partitions({f"{prefix}.events": NewPartitions(2)}))
+    assert topics.read("events", 1) == []
+    sink.send(records)
+    sink.close()
+    assert len(topics.read("events")) == 40

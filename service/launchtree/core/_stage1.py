@@ -32,6 +32,7 @@ class Stage1:
         self._summaries: dict[str, list[Summary]] = {}
         self._trees: list[tuple[str, list[Tree]]] = []
         self._publishes = trees
+        self._before_gap: set[SourceId] = set()
 
     def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int) -> None:
         """Take one frame, with what its decoder skipped and the time at which it reached the log."""
@@ -59,6 +60,10 @@ class Stage1:
         self.sources[identity], memory.heard_ns = source, arrived_ns
         if source.tally is not tally:
             source.count_into(tally)
+        if self._before_gap and identity in self._before_gap:
+            self._before_gap.remove(identity)
+            if missing:
+                memory.first_seq = source.join.results.first_seq = frame.seq
         tally.frames += 1
         if missing >= ABSURD_GAP:
             tally.drop("seq_jump")
@@ -74,6 +79,10 @@ class Stage1:
         elif self.ended:
             self._forget_ended(arrived_ns)
         self._put_out(frame, source.summary(frame, arrived_ns, missing), trees)
+
+    def note_gap(self) -> None:
+        """Records are gone that an earlier owner may have read. The ids of their trees must not be given again."""
+        self._before_gap = {*self.sources, *self.ended}
 
     def take_summaries(self) -> dict[str, list[Summary]]:
         """By job."""

@@ -6,9 +6,11 @@ brokers refuse a commit from an owner that has been replaced, and every key hold
 can neither point at its own checkpoint nor overwrite another. Loading seeks straight to that place.
 """
 
+import re
 import secrets
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +25,8 @@ from launchtree.stream._outbox import Outbox
 FORMAT = 1
 _PART_BYTES = 2**19
 _PATIENCE_SECONDS = 20
+_KEY = re.compile(r"(?P<name>/(?P<epoch>\d+)-\w+/\d+)/(?P<part>.+)")
+"""After its stem."""
 
 
 class Place(Struct, frozen=True):
@@ -100,8 +104,7 @@ def place_in(metadata: str | None) -> Place | None:
 
 async def write(outbox: Outbox, lineage: Lineage, slot: int, offset: int, pieces: list[tuple[str, bytes]]) -> Place:
     """Returns once the brokers have it all."""
-    partitions = await outbox.partitions_of(CHECKPOINTS)
-    partition = partitions[slot % len(partitions)]
+    partition = await partition_for(outbox, slot)
     lineage.written += 1
     name = f"{lineage.stem}/{lineage.epoch}-{lineage.token}/{lineage.written}"
     deliveries = []
@@ -125,31 +128,64 @@ async def delete_others(outbox: Outbox, lineage: Lineage, kept: Place) -> None:
 async def read(connection: Connection, places: list[Place]) -> dict[Place, Loaded]:
     if not places:
         return {}
-    consumer = AIOKafkaConsumer(
+    loaded = {}
+    async with connected(_new_reader(connection), connection) as reader:
+        for place in places:
+            found = _records(reader, connection, place.partition, place.name, range(place.first, place.last + 1))
+            records = {key: record.value async for key, record in found if record.value is not None}
+            loaded[place] = Loaded(from_records(place.name, records), [(place.partition, key) for key in records])
+    return loaded
+
+
+async def search(connection: Connection, partitions: dict[str, int]) -> dict[str, list[tuple[int, Place]]]:
+    """For each stem, the checkpoints in its partition, oldest first, each with the time of its writing."""
+    if not partitions:
+        return {}
+    found: dict[str, list[tuple[int, Place]]] = {}
+    async with connected(_new_reader(connection), connection) as reader:
+        for stem, partition in partitions.items():
+            first: dict[str, int] = {}
+            whole: dict[str, tuple[int, Place]] = {}
+            async for key, record in _records(reader, connection, partition, stem, range(sys.maxsize)):
+                if (parts := _KEY.fullmatch(key, len(stem))) is None:
+                    continue
+                name = stem + parts["name"]
+                if record.value is None:
+                    first.pop(name, None)
+                    whole.pop(name, None)
+                    continue
+                first.setdefault(name, record.offset)
+                if parts["part"] == "manifest":
+                    place = Place(FORMAT, int(parts["epoch"]), name, partition, first[name], record.offset)
+                    whole[name] = record.timestamp, place
+            found[stem] = list(whole.values())
+    return found
+
+
+async def partition_for(outbox: Outbox, slot: int) -> int:
+    partitions = await outbox.partitions_of(CHECKPOINTS)
+    return partitions[slot % len(partitions)]
+
+
+def _new_reader(connection: Connection) -> Any:
+    return AIOKafkaConsumer(
         **connection.client_options(), enable_auto_commit=False, auto_offset_reset="earliest", fetch_max_wait_ms=20
     )
-    async with connected(consumer, connection):
-        topic = connection.name(CHECKPOINTS.name)
-        consumer.assign(list({TopicPartition(topic, place.partition) for place in places}))
-        return {
-            place: await _read_one(consumer, TopicPartition(topic, place.partition), place, connection)
-            for place in places
-        }
 
 
-async def _read_one(consumer: Any, partition: Any, place: Place, connection: Connection) -> Loaded:
-    records: dict[str, bytes] = {}
-    prefix = f"{place.name}/".encode()
-    end = min(place.last + 1, (await consumer.end_offsets([partition]))[partition])
-    consumer.pause(*consumer.assignment())
-    consumer.seek(partition, place.first)
-    consumer.resume(partition)
+async def _records(
+    reader: Any, connection: Connection, number: int, name: str, offsets: range
+) -> AsyncIterator[tuple[str, Any]]:
+    """Those whose keys are below `name`, each with its key."""
+    partition, prefix = TopicPartition(connection.name(CHECKPOINTS.name), number), f"{name}/".encode()
+    reader.assign([partition])
+    reader.seek(partition, offsets.start)
+    end = min(offsets.stop, (await reader.end_offsets([partition]))[partition])
     heard_at = time.monotonic()
-    while await consumer.position(partition) < end:
-        for record in (await consumer.getmany(partition, timeout_ms=200)).get(partition, ()):
+    while await reader.position(partition) < end:
+        for record in (await reader.getmany(partition, timeout_ms=200)).get(partition, ()):
             heard_at = time.monotonic()
-            if record.offset < end and record.value is not None and (record.key or b"").startswith(prefix):
-                records[record.key.decode(errors="replace")] = record.value
+            if record.offset < end and (record.key or b"").startswith(prefix):
+                yield record.key.decode(errors="replace"), record
         if time.monotonic() - heard_at > _PATIENCE_SECONDS:
             raise Unreachable(f"Kafka at {connection.brokers} stopped answering while a checkpoint was read")
-    return Loaded(from_records(place.name, records), [(place.partition, key) for key in records])

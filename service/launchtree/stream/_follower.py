@@ -189,11 +189,13 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         if owned.offset is None or reached == owned.offset:
             return
         if reached < owned.offset:
+            owned.worker.note_gap()
             where = f"{self.topic}[{owned.partition.partition}]"
             _log.error("%s has been created anew or cut back: going on from %d, not %d", where, reached, owned.offset)
             return
         oldest = (await self._consumer.beginning_offsets([owned.partition]))[owned.partition]
         if (count := min(oldest, reached) - owned.offset) > 0:
+            owned.worker.note_gap()
             self._process.note_expired(self.topic, owned.partition.partition, count)
 
     def _consume(self, worker: W, record: Any) -> None:

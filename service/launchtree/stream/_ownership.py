@@ -42,6 +42,9 @@ class Worker(Protocol):
 
     def reject(self, record: Any, error: FrameError) -> None: ...
 
+    def note_gap(self) -> None:
+        """The next record is not the one after the last."""
+
     def first_offset(self, position: int) -> int:
         """Where to go on from with its state as it is now, which may lack some of the records before `position`."""
 
@@ -112,19 +115,22 @@ class Ownership(Generic[W]):
         """A parked partition is kept as it is if nobody has committed it since we did."""
         committed = await self._committed(numbers)
         kept = {n: parked[n] for n in numbers if n in parked and parked[n].committed == committed.get(n)}
-        places = [place for n, (_, place) in committed.items() if place and n not in kept]
-        loaded = await checkpoints.read(self._connection, places)
+        places = {n: place for n, (_, place) in committed.items() if place and n not in kept}
+        places |= await self._of_deleted_topic([n for n in numbers if n not in committed and n not in kept])
+        loaded = await checkpoints.read(self._connection, list(places.values()))
         adopted = {}
         for number in numbers:
             owned = kept.get(number)
             if owned is None:
-                offset, place = committed.get(number, (None, None))
+                offset, place = committed[number][0] if number in committed else None, places.get(number)
                 lineage = Lineage(f"{self._group}/{number}", place.epoch + 1 if place else 1)
                 partition = TopicPartition(self._topic, number)
                 worker = self._new_worker(number)
                 owned = Owned(partition, worker, lineage, offset, committed.get(number), time.monotonic(), offset)
                 if place:
                     await self._restore(owned, loaded.pop(place))
+                if offset is None:
+                    worker.note_gap()
             if owned.offset is None:
                 await self._consumer.seek_to_beginning(owned.partition)
             else:
@@ -195,6 +201,22 @@ class Ownership(Generic[W]):
                 _log.error("cannot read %.300s in the checkpoint of %s, so that state is lost: %s", piece, where, error)
             await asyncio.sleep(0)
 
+    async def _of_deleted_topic(self, numbers: list[int]) -> dict[int, Place]:
+        """A topic takes its committed offsets with it. Its checkpoints are older than all that its successor holds.
+
+        Where records are older, somebody has deleted the group to have them read afresh.
+        """
+        stems = {f"{self._group}/{number}": number for number in numbers}
+        where = {stem: await checkpoints.partition_for(self._outbox, number) for stem, number in stems.items()}
+        places = {}
+        for stem, candidates in (await checkpoints.search(self._connection, where)).items():
+            partition = TopicPartition(self._topic, number := stems[stem])
+            first = (await self._consumer.offsets_for_times({partition: 0}))[partition] if candidates else None
+            if older := [place for at_ms, place in candidates if first is None or at_ms < first.timestamp]:
+                places[number] = older[-1]
+                _log.warning("%s[%d] has been created anew: going on from its last checkpoint", self._topic, number)
+        return places
+
     async def _committed(self, numbers: list[int]) -> dict[int, tuple[int, Place | None]]:
         if not numbers:
             return {}
@@ -212,5 +234,5 @@ class Ownership(Generic[W]):
 
 def _is_stale(owned: Owned[Any]) -> bool:
     if owned.offset is None or owned.committed is None:
-        return bool(owned.offset)
+        return owned.offset is not None  # Even an empty partition, or each new owner would search for its checkpoints.
     return owned.offset != owned.saved_offset or time.monotonic() - owned.saved_at >= _REFRESH_SECONDS

@@ -51,6 +51,9 @@ class Stage1Worker:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
         self._rejected.append((record, error))
 
+    def note_gap(self) -> None:
+        self.stage.note_gap()
+
     def first_offset(self, position: int) -> int:
         return position
 

@@ -42,7 +42,7 @@ class Results:
         """Trees that finished before the operator span around them was reported, and the source's age then."""
         self.publishes = publishes
         self._header = header
-        self._first_seq = first_seq
+        self.first_seq = first_seq
         self._trees: list[Tree] = []
         self._batches: list[Batch] = []
         self._has_replays = False
@@ -92,7 +92,7 @@ class Results:
         self.finished: list[Finished] = []
 
     def _publish(self) -> None:
-        trees = published(self._header, self.finished, self._first_seq)
+        trees = published(self._header, self.finished, self.first_seq)
         if not self.has_operators:
             self._trees += trees
             return

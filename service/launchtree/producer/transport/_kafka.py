@@ -76,6 +76,7 @@ class KafkaSink:
         self._topic = connection.name("events")
         self._loop: _Loop | None = None
         self._producer: Any = None
+        self._partitions: int | None = None
         self._refusal = ""
         self._refused_until = 0.0
 
@@ -104,6 +105,7 @@ class KafkaSink:
             self._producer = new_producer(
                 self._connection,
                 enable_idempotence=True,
+                partitioner=self._partition_of,
                 max_batch_size=2**19,
                 max_request_size=MAX_FRAME_BYTES + 2**16,
             )
@@ -111,6 +113,11 @@ class KafkaSink:
                 raise LookupError(f"the topic {self._topic} does not exist, or may not be used")
         receipts = [await self._producer.send(self._topic, record.frame, record.key) for record in records]
         await asyncio.gather(*receipts)
+
+    def _partition_of(self, key: bytes, partitions: list[int], available: list[int]) -> int:
+        """Among those that there were at first: a source that moved would leave its state behind."""
+        self._partitions = self._partitions or len(partitions)
+        return int(_aiokafka().partitioner.DefaultPartitioner()(key, sorted(partitions)[: self._partitions], available))
 
     async def _start(self) -> set[str]:
         """Connect, and return the topics that we may see."""
