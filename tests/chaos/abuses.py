@@ -72,7 +72,7 @@ def _flood(cluster, kind, value, count, **options):
 
 
 def _noise(events):
-    return encode_compact(frame(0, events, job=f"noisy-{next(_numbers)}", source="noisy", ended="exit"))
+    return encode_compact(frame(0, events, job=f"noisy-{next(_numbers)}", source="noisy", world_size=1, ended="exit"))
 
 
 def large_frames(cluster):
@@ -102,8 +102,8 @@ def default_record_limit(cluster):
     cluster.recover("record limit")  # All brokers know of it by then.
     cluster.unpublishable.add(name := f"large-{next(_numbers)}")
     frames = one_large_tree(random_name)[:-1]
-    cluster.load.send(replace(each, job=name, source=name) for each in frames)
-    cluster.load.send([frame(len(frames), job=name, source=name, ended="exit")])
+    cluster.load.send(replace(each, job=name, source=name, world_size=1) for each in frames)
+    cluster.load.send([frame(len(frames), job=name, source=name, world_size=1, ended="exit")])
     cluster.recover("record limit")
 
 

@@ -81,8 +81,8 @@ class Backlog:
         if queue is None:
             if not is_new:
                 return
-            is_due = record.summaries[-1].arrived_ns <= self._stage.watermarks.settled_ns + _LEAD_NS
-            if is_due or len(self.queues) >= MAX_ATTEMPTS:
+            latest_ns = max(summary.arrived_ns for summary in record.summaries)
+            if latest_ns <= self._stage.watermarks.settled_ns + _LEAD_NS or len(self.queues) >= MAX_ATTEMPTS:
                 self._stage.apply(name, record.summaries, record.partition)
                 return
             queue = self.queues[name] = JobQueue(self._forwarded.by_partition, self._partitions)

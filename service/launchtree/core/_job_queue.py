@@ -66,7 +66,9 @@ class JobQueue:
 
     def add(self, summary: Summary, partition: int, offset: int, place: int) -> Iterator[Due]:
         """Yields what is due now."""
-        at_ns = self.reached[partition] = max(self.reached.get(partition, 0), summary.arrived_ns)
+        at_ns = max(self.reached.get(partition, 0), summary.arrived_ns)
+        if summary.outage_ns is None:
+            self.reached[partition] = at_ns
         self.latest_ns = max(self.latest_ns, at_ns)
         attempt = self._note_rank(summary, partition)
         yield from self.take_due(at_ns)

@@ -34,12 +34,14 @@ class Stage1:
         self._publishes = trees
         self._before_gap: set[SourceId] = set()
 
-    def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int) -> None:
+    def consume(
+        self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int, outage_ns: tuple[int, int] | None = None
+    ) -> None:
         """Take one frame, with what its decoder skipped and the time at which it reached the log."""
         identity = (frame.job, frame.attempt, frame.source)
         if frame.ended == TIMED_OUT:
             if identity in self.sources and self.sources[identity].memory.seen.last == frame.seq:
-                self._give_up(identity, arrived_ns)
+                self._give_up(identity, arrived_ns, outage_ns)
             return
         tally = self._tallies.job(frame.job)
         source = self.sources.get(identity)
@@ -78,7 +80,7 @@ class Stage1:
             trees += self._close(identity, arrived_ns)
         elif self.ended:
             self._forget_ended(arrived_ns)
-        self._put_out(frame, source.summary(frame, arrived_ns, missing), trees)
+        self._put_out(frame, source.summary(frame, arrived_ns, missing), trees, outage_ns)
 
     def note_gap(self) -> None:
         """Records are gone that an earlier owner may have read. The ids of their trees must not be given again."""
@@ -150,16 +152,17 @@ class Stage1:
             self.sources[source.header.job, source.header.attempt, source.header.source] = source
             self._of_job[source.header.job] += 1
 
-    def _put_out(self, frame: Frame, summary: Summary, trees: list[Tree]) -> None:
+    def _put_out(self, frame: Frame, summary: Summary, trees: list[Tree], outage_ns: tuple[int, int] | None) -> None:
+        summary.outage_ns = outage_ns
         self._summaries.setdefault(frame.job, []).append(summary)
         if trees:
             self._trees.append((frame.source, trees))
 
-    def _give_up(self, identity: SourceId, now_ns: int) -> None:
+    def _give_up(self, identity: SourceId, now_ns: int, outage_ns: tuple[int, int] | None = None) -> None:
         source = self.sources[identity]
         trees = self._close(identity, now_ns)
         last = replace(source.header, seq=source.memory.seen.last, ended=TIMED_OUT)
-        self._put_out(last, source.summary(last, now_ns, 0), trees)
+        self._put_out(last, source.summary(last, now_ns, 0), trees, outage_ns)
 
     def _close(self, identity: SourceId, now_ns: int) -> list[Tree]:
         source, job = self.sources.pop(identity), identity[0]

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from launchtree.broker._topics import EVENTS, PROGRESS, REJECTED, TREES
+from launchtree.core._outages import Outages
 from launchtree.core._stage1 import Stage1
 from launchtree.stream._outbox import LOG_APPEND_TIME, Outbox
 from launchtree.stream._process import Process
@@ -29,7 +30,8 @@ class Stage1Worker:
         self.stage = self.state = Stage1(process.tallies, trees=process.settings.publish_trees)
         self.watermark_ns = 0
         """The time, on the brokers' clock, up to which this partition's summaries have been sent."""
-        self._consumed_ns = 0
+        self._outages = Outages(self.stage)
+        self._reached_ns = 0
         self._partition = partition
         self._process = process
         self._outbox = outbox
@@ -39,13 +41,14 @@ class Stage1Worker:
     def consume(self, record: Any) -> None:
         # On a topic that keeps producers' timestamps, they would be many hosts' clocks, so ours stands in.
         stamped = record.timestamp_type == LOG_APPEND_TIME
-        self._consumed_ns = record.timestamp * 10**6 if stamped else time.time_ns() + self._outbox.brokers_ahead_ns
+        arrived_ns = record.timestamp * 10**6 if stamped else time.time_ns() + self._outbox.brokers_ahead_ns
         try:
             frame, skipped = decode_frame(record.value or b"")
         except FrameError as error:
+            self._outages.advance(arrived_ns)
             self.reject(record, error)
         else:
-            self.stage.consume(frame, skipped, self._consumed_ns)
+            self.stage.consume(frame, skipped, self._outages.due_ns(frame, arrived_ns), self._outages.gap_ns)
 
     def reject(self, record: Any, error: FrameError) -> None:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
@@ -71,9 +74,12 @@ class Stage1Worker:
         for job, summaries in self.stage.take_summaries().items():
             await self._send_summaries(job, summaries)
         idle_ns = 0 if caught_up_ns is None else caught_up_ns + self._outbox.brokers_ahead_ns
-        before_ns, self.watermark_ns = self.watermark_ns, max(self.watermark_ns, self._consumed_ns, idle_ns)
+        if idle_ns:
+            self._outages.advance(idle_ns)
+        self.watermark_ns = self._outages.watermark_ns
+        before_ns, self._reached_ns = self._reached_ns, self._outages.reached_ns
         timeout_seconds = self._process.settings.source_timeout_seconds
-        if self.watermark_ns - before_ns > timeout_seconds * 1e9 / 2:
+        if self._reached_ns - before_ns > timeout_seconds * 1e9 / 2:
             self._close_at = time.monotonic() + min(timeout_seconds, _RECONNECT_SECONDS)
         by_source: defaultdict[str, list[Tree]] = defaultdict(list)
         for source, trees in self.stage.take_batches():

@@ -137,6 +137,8 @@ class Summary(Struct, array_like=True, gc=False):
     """Only in an encoded record: see `_unreached.py`."""
     finite: dict[str, bool] = {}
     """By name, whether the watched tensors were free of NaN and Inf at their last snapshots in this frame."""
+    outage_ns: tuple[int, int] | None = None
+    """The gap in its partition's log that it follows. `arrived_ns` is then when it was due, and in no order."""
 
 
 class Forwarded(Struct, array_like=True, gc=False):

@@ -218,6 +218,8 @@ class Life(Struct, gc=False):
     series: Series = field(default_factory=Series)
     gap_ns: tuple[int, int] | None = None
     """The log times between which the last rank to come back from a silence was unheard."""
+    outage_ns: tuple[int, int] | None = None
+    """Those between which its frames were last held up."""
 
 
 class Job(Struct, gc=False):

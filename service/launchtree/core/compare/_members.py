@@ -54,7 +54,7 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
     job.running += (summary.ended is None) - (member.ended is None)
     member.ended, member.partition = summary.ended, partition
     if summary.ended != TIMED_OUT:
-        note_gap(job, member, summary.arrived_ns, context.watermarks)
+        note_gap(job, member, summary, context.watermarks)
         _describe(job, member, summary)
         note_pace(job, member, summary)
         _track_progress(job, member, summary)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from launchtree.core._limits import MAX_CLOCK_STEP_NS
-from launchtree.core.compare._job import Job, Member
+from launchtree.core.compare._job import Job, Life, Member
 from launchtree.wire._dumps import DUMP
 from launchtree.wire._frames import TIMED_OUT
+from launchtree.wire._summaries import Summary
 
 ORDERLY = ("exit", "closed")
 STILL_THERE = {None, TIMED_OUT, "end_of_file"}
@@ -82,7 +83,7 @@ class Presence:
         """`known_since_ns` is the log time at which they were first known to stand still."""
         members = [job.members[rank] for rank in waiting]
         self._watermarks = watermarks
-        self._gap_ns = job.life.gap_ns
+        self._life = job.life
         self._since_ns = max(known_since_ns, job.phase_heard_ns)
         self._heard_ns = max(member.heard_ns for member in members)
         self._read_at, self._first_line = max((member.read_at, member.first_line) for member in members)
@@ -94,28 +95,34 @@ class Presence:
             return True
         if member.ended is not None:
             return member.ended in ORDERLY or not watermarks.stands_still(member) or member.ended == "error"
-        if self._may_be_reconnecting(member):
+        if _may_be_reconnecting(self._life, member, self._watermarks):
             return False
         outlived = self._heard_ns - member.heard_ns >= watermarks.grace_ns
         return watermarks.is_silent(member) and (outlived or not watermarks.stands_still(member))
 
     def is_current(self, member: Member) -> bool:
         """What it last reported is no mere lag."""
-        if self._may_be_reconnecting(member):
+        if _may_be_reconnecting(self._life, member, self._watermarks):
             return False
         return self._watermarks.stands_still(member) or member.heard_ns >= self._since_ns + self._watermarks.grace_ns
 
-    def _may_be_reconnecting(self, member: Member) -> bool:
-        """It fell silent together with a rank that has come back since. After an outage, they come one by one."""
-        if self._gap_ns is None or member.ended is not None or member.is_mute:
-            return False
-        (left_ns, back_ns), watermarks = self._gap_ns, self._watermarks
-        together = abs(member.heard_ns - left_ns) < watermarks.silence_ns
-        return together and watermarks.by_partition.get(member.partition, 0) < back_ns + _RETURN_NS
+
+def _may_be_reconnecting(life: Life, member: Member, watermarks: Watermarks) -> bool:
+    """It fell silent together with a rank that has come back since. After an outage, they come one by one."""
+    if member.ended is not None or member.is_mute:
+        return False
+    gaps = ((life.gap_ns, watermarks.silence_ns), (life.outage_ns, _SHORTEST_SILENCE_NS))
+    now_ns = watermarks.by_partition.get(member.partition, 0)
+    return any(
+        gap and abs(member.heard_ns - gap[0]) < near_ns and now_ns < gap[1] + _RETURN_NS for gap, near_ns in gaps
+    )
 
 
-def note_gap(job: Job, member: Member, arrived_ns: int, watermarks: Watermarks) -> None:
-    if member.sent_at is not None and member.heard_ns and arrived_ns - member.heard_ns >= watermarks.silence_ns:
+def note_gap(job: Job, member: Member, summary: Summary, watermarks: Watermarks) -> None:
+    arrived_ns = summary.arrived_ns
+    if summary.outage_ns and arrived_ns < summary.outage_ns[1]:
+        job.life.outage_ns = summary.outage_ns
+    elif member.sent_at is not None and member.heard_ns and arrived_ns - member.heard_ns >= watermarks.silence_ns:
         job.life.gap_ns = member.heard_ns, arrived_ns
 
 

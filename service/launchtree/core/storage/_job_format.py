@@ -198,6 +198,7 @@ class Life(Struct, gc=False, kw_only=True):
     has_compared: bool = True
     own_ns: tuple[int, int] | None = None
     gap_ns: tuple[int, int] | None = None
+    outage_ns: tuple[int, int] | None = None
 
 
 class Job(Struct, gc=False, kw_only=True):

@@ -34,6 +34,7 @@ def save_life(live: Life) -> stored.Life:
         has_compared=live.has_compared,
         own_ns=live.own_ns,
         gap_ns=live.gap_ns,
+        outage_ns=live.outage_ns,
     )
 
 
@@ -57,4 +58,5 @@ def load_life(saved: stored.Life) -> Life:
         has_compared=saved.has_compared,
         own_ns=saved.own_ns,
         gap_ns=saved.gap_ns,
+        outage_ns=saved.outage_ns,
     )

@@ -1,0 +1,84 @@
+"""Frames that wait in their producers through an outage are judged as if they had come on time."""
+
+import pytest
+
+from launchtree.core._outages import Outages
+from launchtree.core._stage1 import Stage1
+from launchtree.core.measure._tallies import Tallies
+from launchtree.simulation._faults import Fault
+from launchtree.simulation._scenario import Checkpoints
+from launchtree.wire._encoding import encode_summaries
+from launchtree.wire._summaries import Forwarded
+from tests.core.making import SECOND, frame
+from tests.core.reading import Reader
+from tests.core.stages import START, job
+
+BOTH = (0, 1)
+
+
+def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True):
+    """Even ranks and odd ranks have a partition each. Those `down` are so from `begin` until a rank is `back`.
+
+    Unless stage 1 `reads` meanwhile, it gets to all of it afterwards.
+    """
+    log = [(at, one) for at in range(0, 200 * SECOND, SECOND // 2) for one in BOTH if reads or at > 150 * SECOND]
+    log = [(at, one) for at, one in log if one not in down or not begin < at / SECOND < min(back)]
+    for at, one in timed:
+        is_held = one.rank % 2 in down and begin < at / SECOND < back[one.rank]
+        log.append((back[one.rank] * SECOND if is_held else int(at), one))
+    stages, topic = [Stage1(Tallies(), trees=False) for _ in BOTH], []
+    outages = [Outages(stage) for stage in stages]
+    for at, one in sorted(log, key=lambda pair: pair[0]):
+        if isinstance(one, int):
+            outages[one].advance(START + at)
+            topic.append(Forwarded(1, watermarks={one: outages[one].watermark_ns}, partitions=2))
+        else:
+            stage, own = stages[one.rank % 2], outages[one.rank % 2]
+            stage.consume(one, {}, own.due_ns(one, START + at), own.gap_ns)
+            topic += [encode_summaries(name, one.rank % 2, each) for name, each in stage.take_summaries().items()]
+    return topic
+
+
+@pytest.mark.parametrize("reads", [True, False])
+@pytest.mark.parametrize(("down", "begin", "back"), [(BOTH, 3, (40, 44, 42, 41)), ((1,), 9, (17, 17, 17, 19))])
+@pytest.mark.parametrize(
+    "fault",
+    [Fault(kind, 1, start=12, seconds=14) for kind in ("hang", "silent", "transfer")] + [Fault("host", 1)],
+    ids=lambda fault: fault.kind,
+)
+def test_an_outage_changes_no_finding(fault, down, begin, back, reads):
+    timed = list(job(fault, steps=80))
+    undisturbed, disturbed = Reader(topic_of(timed)), Reader(topic_of(timed, down, begin, back, reads=reads))
+    assert len(undisturbed.verdicts) == 1
+    assert disturbed.verdicts == undisturbed.verdicts
+    assert disturbed.attempts == undisturbed.attempts
+    assert disturbed.tallies.dropped() == undisturbed.tallies.dropped()
+
+
+@pytest.mark.parametrize("first", range(4))
+@pytest.mark.parametrize("begin", [2, 6, 14])
+def test_a_rank_that_is_back_later_than_stage_1_waits_is_not_silent(begin, first):
+    """Only rank 0 declares the checkpoint, so the others' waiting has no excuse until it is heard."""
+    back = [20 + 9 * ((rank - first) % 4) for rank in range(4)]
+    timed = job(steps=30, checkpoints=Checkpoints(10, 30, False))
+    assert Reader(topic_of(timed, BOTH, begin, back)).verdicts == {}
+
+
+def beating(*seconds):
+    stage = Stage1(Tallies())
+    outages = Outages(stage)
+    for seq, second in enumerate(seconds):
+        beat = frame(seq, sent_ns=second * SECOND)
+        stage.consume(beat, {}, outages.due_ns(beat, START + second * SECOND), outages.gap_ns)
+    return outages
+
+
+def test_a_source_that_does_not_come_back_holds_the_watermark_for_15_seconds():
+    outages = beating(0, 1)
+    for second, expected in ((100, 1), (114, 1), (115, 115)):
+        outages.advance(START + second * SECOND)
+        assert outages.watermark_ns == START + expected * SECOND
+
+
+def test_a_source_that_only_paused_holds_nothing_up():
+    assert beating(0, 1, 60).watermark_ns == START + 60 * SECOND
