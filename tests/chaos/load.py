@@ -44,6 +44,7 @@ class Load(threading.Thread):
         self.sent = []
         self.delayed = defaultdict(list)
         """By job: the due time and the delay of each frame that Kafka took more than a second late."""
+        self.began_in_outage = set()
         self.trees = defaultdict(set)
         """By job and id, the different copies that were published."""
         self.copies = 0
@@ -107,11 +108,13 @@ class Load(threading.Thread):
         delivery = await self._producer.send(f"{self._prefix}.events", packed, key, partition)
         self.sent.append(Sent(due_ns, partition, packed))
         self._unconfirmed.add(delivery)
-        delivery.add_done_callback(partial(self._confirm, each.job, due_ns))
+        delivery.add_done_callback(partial(self._confirm, each.job, each.seq, due_ns))
 
-    def _confirm(self, job, due_ns, delivery):
+    def _confirm(self, job, seq, due_ns, delivery):
         if (delay_ns := delivery.result().timestamp * 10**6 - due_ns) > 10**9:
             self.delayed[job].append((due_ns, delay_ns))
+        if seq == 0 and delay_ns > 5 * 10**9:
+            self.began_in_outage.add(job)
         self._unconfirmed.remove(delivery)
 
     async def _read(self):

@@ -56,13 +56,15 @@ class Outcome:
     findings: Counter
     peak_mebibytes: int
     recoveries: dict
+    beyond_reach: list
+    """Hangs that were missed in a job that also began while Kafka was down, which docs/guarantees.md allows."""
     wrong: dict
     """Of each thing that must not happen, the cases."""
 
     def __str__(self):
         lines = [f"{self.frames:,} frames, {self.trees:,} distinct trees, {self.repeats:,} repeats"]
         lines.append(f"findings expected: {dict(self.findings)}; largest replica: {self.peak_mebibytes} MiB")
-        for what, cases in self.wrong.items():
+        for what, cases in {**self.wrong, "hangs missed in jobs that began in an outage": self.beyond_reach}.items():
             lines += [f"{what}: {len(cases)}", *(f"  {case}" for case in cases[:40])]
         lines.append(f"{'recovery from':<22}{'times':>6}{'median':>9}{'longest':>9}")
         for kind, seconds in sorted(self.recoveries.items()):
@@ -115,6 +117,15 @@ def _compare(cluster, undisturbed, of_release):
         undisturbed.run_until(time.time_ns())
         return verdicts(msgspec.to_builtins(list(undisturbed.findings.values())))
 
+    def beyond_reach(missing):
+        return Counter(
+            {each: n for each, n in missing.items() if each[1] == "hang" and each[0] in load.began_in_outage}
+        )
+
+    def mismatches():
+        expected, published = expected_findings(), verdicts(load.findings)
+        return expected - published - beyond_reach(expected - published), published - expected
+
     def differs(key, copy):
         tree = undisturbed.trees.get(key, copy)
         return copy != tree and (key[0] not in of_release or lost(_nested(json.loads(copy)), _nested(json.loads(tree))))
@@ -122,14 +133,14 @@ def _compare(cluster, undisturbed, of_release):
     with suppress(TimeoutError):
         wait_until(lambda: cluster.is_settled() and not cluster.total("cache_entries"), 60)
         wait_until(lambda: len(load.trees) >= len(expected_trees()))
-        wait_until(lambda: verdicts(load.findings) == expected_findings())
-    trees, found, findings, published = expected_trees(), dict(load.trees), expected_findings(), verdicts(load.findings)
+        wait_until(lambda: not any(mismatches()))
+    trees, found, findings, (missing, too_many) = expected_trees(), dict(load.trees), expected_findings(), mismatches()
     wrong = {
         "trees missing": sorted(trees.keys() - found.keys()),
         "trees too many": sorted(found.keys() - trees.keys()),
         "copies that differ": [key for key, copies in found.items() for copy in copies if differs(key, copy)],
-        "findings missing": [(*each, _delay(load, each[0])) for each in findings - published],
-        "findings too many": [(*each, _delay(load, each[0])) for each in published - findings],
+        "findings missing": [(*each, _delay(load, each[0])) for each in missing],
+        "findings too many": [(*each, _delay(load, each[0])) for each in too_many],
         "state left over": [
             s for each in cluster.replicas for s in each.samples("launchtree_cache_entries") if s.value
         ],
@@ -137,7 +148,9 @@ def _compare(cluster, undisturbed, of_release):
     }
     kinds = Counter(kind for _, kind, *_ in findings.elements())
     repeats = load.copies - len(found)
-    return Outcome(len(load.sent), len(found), repeats, kinds, cluster.peak_mebibytes, cluster.recoveries, wrong)
+    allowed = [(*each, _delay(load, each[0])) for each in beyond_reach(findings - verdicts(load.findings))]
+    peak = cluster.peak_mebibytes
+    return Outcome(len(load.sent), len(found), repeats, kinds, peak, cluster.recoveries, allowed, wrong)
 
 
 def _nested(value):
