@@ -33,7 +33,10 @@ format: $(INSTALLED)
 evaluate: $(INSTALLED)
 	$(BIN)/python -m tests.evaluation $(ARGS)
 
-.PHONY: chaos
+.PHONY: chaos backlog
+backlog: kafka
+	$(BIN)/python -m tests.soak.backlog $(ARGS)
+
 chaos: kafka
 	$(BIN)/python -m tests.chaos $(ARGS)
 

@@ -75,7 +75,7 @@ def backlog(cluster):
 
 def other_thresholds(cluster):
     odd = cluster.start_replica("--phase-seconds", 999)
-    wait_until(lambda: "another replica has --phase-seconds 999" in cluster.replicas[0].log, 60)
+    wait_until(lambda: "another replica has --phase-seconds 1800 (here 999)" in odd.log, 60)
     cluster.replicas.remove(odd)
     assert odd.stop() == 0, odd.log
     cluster.recover("other thresholds")
