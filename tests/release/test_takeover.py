@@ -1,20 +1,24 @@
 """An upgrade, and a rollback, in the middle of a job on real Kafka."""
 
 import json
+import time
 
 import pytest
 
+from launchtree.core._stage1 import Stage1
+from launchtree.core.measure._tallies import Tallies
 from launchtree.simulation._faults import Fault
 from launchtree.simulation._job import timed_frames
 from launchtree.simulation._scenario import Scenario
+from launchtree.wire._encoding import encode_summaries
 from tests.components import wait_until
-from tests.core.making import SECOND
+from tests.core.making import SECOND, frame
 from tests.release.released import PINNED, source_of
 from tests.serving import Service
 from tests.stream.topics import Topics
 
 JOB = Scenario(4, 24, (Fault("device", 1), Fault("hang", 2, start=14, seconds=25)), layers=2)
-FRAMES = [(at, frame) for at, frame in timed_frames(JOB)]
+FRAMES = [*timed_frames(JOB)]
 IN_THE_HANG = 24 * SECOND
 
 
@@ -31,14 +35,14 @@ def published(kafka, prefix, first, second=None):
     topics, flags = Topics(kafka.brokers, prefix), ["--brokers", kafka.brokers, "--prefix", prefix, "--partitions", 1]
 
     def finish(service):
-        topics.send(*(frame for at, frame in FRAMES if at >= IN_THE_HANG))
+        topics.send(*(one for at, one in FRAMES if at >= IN_THE_HANG))
         wait_until(lambda: service.findings(kind="straggler", resolution="job_ended"))
         dropped = {sample.labels["reason"] for sample in service.samples("launchtree_dropped_total") if sample.value}
         assert dropped <= {"unknown_field"}  # the stacks, which a release may not know
         assert service.stop() == 0
 
     with Service(*flags, **first) as service:
-        topics.send(*(frame for at, frame in FRAMES if at < IN_THE_HANG))
+        topics.send(*(one for at, one in FRAMES if at < IN_THE_HANG))
         wait_until(lambda: len(service.findings(resolution=None)) == 2)
         assert service.total("launchtree_cache_entries", cache="waiting_trees")
         finish(service) if second is None else service.stop()
@@ -62,3 +66,17 @@ def test_no_tree_and_no_finding_changes_its_id(kafka, prefix, released):
     assert sorted(findings.values()) == [("hang", [2], "recovered"), ("straggler", [1], "job_ended")]
     assert published(kafka, f"{prefix}-upgrade", released, {}) == unbroken
     assert published(kafka, f"{prefix}-rollback", {}, released) == published(kafka, f"{prefix}-today", {})
+
+
+def test_a_rollback_loses_no_summary_that_was_waiting(kafka, prefix, released):
+    topics, flags = Topics(kafka.brokers, prefix), ["--brokers", kafka.brokers, "--prefix", prefix, "--partitions", 2]
+    stage = Stage1(Tallies())
+    stage.consume(frame(0, world_size=2), {}, time.time_ns() + 3600 * SECOND)  # ahead of the other partition
+    with Service(*flags) as service:
+        topics.write("progress", [(b"job", encode_summaries("job", 0, stage.take_summaries()["job"]))])
+        wait_until(lambda: service.total("launchtree_backlog_bytes"))
+        assert service.total("launchtree_cache_entries", cache="jobs") == 0
+        assert service.stop() == 0
+    with Service(*flags, **released) as service:
+        wait_until(lambda: service.total("launchtree_cache_entries", cache="jobs") == 1)
+        assert "ERROR" not in service.log

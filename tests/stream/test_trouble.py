@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
+import msgspec
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
@@ -28,6 +29,7 @@ from launchtree.wire._events import Communication, Execution, Launch, Task
 from tests.components import wait_until
 from tests.components.kafka import Kafka
 from tests.core.making import collective, frame, ran
+from tests.core.test_backlog import JOBS, logs_of, one_by_one, undisturbed
 from tests.serving import Service, launchtree
 from tests.stream.topics import Topics
 
@@ -283,3 +285,15 @@ def test_a_publisher_keeps_its_partition_when_more_are_added(topics, prefix):
     sink.send(records)
     sink.close()
     assert len(topics.read("events")) == 40
+
+
+def test_summaries_that_do_not_fit_the_buffer_are_read_again(replica, topics):
+    topics.create({})
+    forwarded = [
+        each if isinstance(each, bytes) else msgspec.msgpack.encode(each) for each in one_by_one(logs_of(*JOBS))
+    ]
+    topics.write("progress", [(None, each) for each in forwarded])
+    service = replica("--buffer-mebibytes", 97)
+    wait_until(lambda: {finding["id"] for finding in service.findings()} == undisturbed().found.keys())
+    assert service.total("launchtree_rereads_total") > 0
+    assert "does not fit --buffer-mebibytes" in service.log

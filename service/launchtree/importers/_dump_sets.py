@@ -1,7 +1,6 @@
 """Decides which Flight Recorder dumps were taken of one job at one time, and reads each such set."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,7 +13,7 @@ from launchtree.importers._jobs import SAME_RECORDING, job_name
 from launchtree.importers._trace import InputError
 from launchtree.importers.flight._dump import Dump
 from launchtree.importers.flight._groups import stated_world_size
-from launchtree.importers.flight._names import rank_numbers, stem_of
+from launchtree.importers.flight._names import rank_numbers, shape_of, stem_of
 from launchtree.importers.flight._reader import frames_of, lists_world, rank_limit, read_dump, true_ranks
 from launchtree.wire._frames import Frame
 
@@ -115,18 +114,14 @@ def _find_series(outcome: Outcome) -> list[dict[int, Path]]:
 
 
 def _series_of(path: Path, copy: int = 0) -> tuple[Path, str, int]:
-    return absolute(path).parent, _shape(plain_name(path)), copy
-
-
-def _shape(name: str) -> str:
-    return re.sub(r"\d+", "0", name)
+    return absolute(path).parent, shape_of(plain_name(path)), copy
 
 
 def _remains(outcome: Outcome) -> list[Path]:
     """A rank that is killed while it writes leaves too little to tell a dump by, except its name."""
 
     def pattern(path: Path) -> str:
-        return _shape(str(absolute(path).parent / plain_name(path)))
+        return shape_of(str(absolute(path).parent / plain_name(path)))
 
     patterns = set(map(pattern, outcome.dumps))
     others = [path for reason in (NOT_TRACES, UNREADABLE) for path in outcome.passed_over.get(reason, ())]

@@ -10,10 +10,9 @@ from launchtree.core.detect._failure import Failure
 from launchtree.core.detect._mismatch import Mismatch
 from launchtree.core.detect.hang._detector import Hang
 from launchtree.core.views._cluster import Cluster
-from launchtree.core.views._job_life import stretches_of, time_over
+from launchtree.core.views._job_life import MOST_ATTEMPTS, stretches_of, time_over
 from launchtree.core.views._listing import Brief, brief_of
 
-_MOST_ATTEMPTS = 64
 _MOST_FINDINGS = 8
 _WORTH_NAMING = 0.1
 _STOPPAGES = {Failure.kind, Hang.kind, Mismatch.kind}
@@ -52,7 +51,7 @@ class Comparison(Struct, kw_only=True):
 
 def side_of(cluster: Cluster, job: str, attempt: str | None = None) -> Side | None:
     one = None if attempt is None else cluster.attempt_named(job, attempt)
-    attempts = [each for each in cluster.attempts.get(job, []) if attempt is None or each is one][-_MOST_ATTEMPTS:]
+    attempts = [each for each in cluster.attempts.get(job, []) if attempt is None or each is one][-MOST_ATTEMPTS:]
     if not attempts:
         return None
     stretches = [stretch for each in attempts for stretch in stretches_of(cluster, each) if stretch.ordinary]

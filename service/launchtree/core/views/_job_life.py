@@ -17,7 +17,7 @@ from launchtree.wire._findings import Finding
 from launchtree.wire._history import Attempt, Course, HeatGrid, Stretch
 
 RESTART = "restart"
-_MOST_ATTEMPTS = 64
+MOST_ATTEMPTS = 64
 _MOST_FINDINGS = 200
 
 
@@ -68,7 +68,7 @@ def life_of(cluster: Cluster, job: str, attempt: str | None = None) -> JobLife |
     return JobLife(
         line=line_of(cluster, job),
         attempts=[
-            _attempt_life(cluster, each, number) for number, each in list(enumerate(attempts, 1))[-_MOST_ATTEMPTS:]
+            _attempt_life(cluster, each, number) for number, each in list(enumerate(attempts, 1))[-MOST_ATTEMPTS:]
         ],
         time_ns=time_ns,
         accelerator_hours={part: part_ns / HOUR_NS for part, part_ns in used_ns.items()},

@@ -34,11 +34,16 @@ def stem_of(path: Path) -> str:
     return _PID_OR_EXTENSION.sub("", plain_name(path))
 
 
+def shape_of(name: str) -> str:
+    """The same for names that differ only in their numbers."""
+    return re.sub(r"\d+", "0", name)
+
+
 def rank_numbers(paths: list[Path]) -> dict[Path, int]:
     """Of absolute paths. Those that have no such number are left out."""
     families: dict[tuple[str, bool], list[Path]] = defaultdict(list)
     for path in paths:
-        families[re.sub(r"\d+", "0", stem_of(path)), bool(_RANK_FOLDER.search(path.parent.name))].append(path)
+        families[shape_of(stem_of(path)), bool(_RANK_FOLDER.search(path.parent.name))].append(path)
     numbers: dict[Path, int] = {}
     for family in families.values():
         if places := _places(family):
