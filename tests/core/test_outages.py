@@ -5,6 +5,7 @@ import pytest
 from launchtree.core._outages import Outages
 from launchtree.core._stage1 import Stage1
 from launchtree.core.measure._tallies import Tallies
+from launchtree.core.views._jobs import attempt_rows
 from launchtree.simulation._faults import Fault
 from launchtree.simulation._scenario import Checkpoints
 from launchtree.wire._encoding import encode_summaries
@@ -82,3 +83,20 @@ def test_a_source_that_does_not_come_back_holds_the_watermark_for_15_seconds():
 
 def test_a_source_that_only_paused_holds_nothing_up():
     assert beating(0, 1, 60).watermark_ns == START + 60 * SECOND
+
+
+@pytest.mark.parametrize("restart", [None, 4])
+@pytest.mark.parametrize("kind", ["exception", "signal", "exit_status", "cancel"])
+def test_an_attempt_that_ends_in_an_outage_waits_for_its_witnesses(kind, restart):
+    """Theirs are first frames, which stage 1 cannot date."""
+    timed = list(job(Fault(kind, 1, start=12, restart=restart), steps=30))
+    undisturbed, disturbed = Reader(topic_of(timed)), Reader(topic_of(timed, BOTH, 3, (70, 74, 72, 71)))
+    assert disturbed.verdicts == undisturbed.verdicts
+    assert disturbed.attempts == undisturbed.attempts
+    ends = [min(row.ended_ns for row in attempt_rows([each.stage])) for each in (disturbed, undisturbed)]
+    assert ends[0] == pytest.approx(ends[1], abs=SECOND)
+
+
+def test_an_outage_does_not_count_towards_the_minute_that_a_new_attempt_must_run():
+    timed = list(job(Fault("signal", 1, start=4, restart=2), steps=30))
+    assert Reader(topic_of(timed, BOTH, 12, (80,) * 4)).verdicts == Reader(topic_of(timed)).verdicts

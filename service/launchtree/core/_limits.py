@@ -12,6 +12,9 @@ MAX_GRAPH_IDLE_NS = 86_400 * SECOND_NS
 MAX_CLOCK_STEP_NS = 60 * SECOND_NS
 """The most that one frame can age its source, so that one wild timestamp expires nothing."""
 
+RECONNECT_NS = 15 * SECOND_NS
+"""How long producers need to be back after an outage: a time-out, and the longest pause between two tries."""
+
 MAX_UNCLAIMED = 8192
 """Per thread, each of: tasks, communications, op infos."""
 COMPUTE_TAIL = 64

@@ -5,13 +5,11 @@ have been silent, and one would have lived through the whole outage before the n
 the watermark stays at its start until the sources are back, and their own clocks say how far apart their frames were.
 """
 
-from launchtree.core._limits import SECOND_NS
+from launchtree.core._limits import RECONNECT_NS, SECOND_NS
 from launchtree.core._stage1 import SourceId, Stage1
 from launchtree.wire._frames import Frame
 
 _GAP_NS = 5 * SECOND_NS // 2
-_PATIENCE_NS = 15 * SECOND_NS
-"""A publisher's time-out, and its longest pause between two tries."""
 _ON_TIME_NS = SECOND_NS
 
 
@@ -34,7 +32,7 @@ class Outages:
         self.reached_ns = max(self.reached_ns, now_ns)
         if self.gap_ns:
             start_ns, end_ns = self.gap_ns
-            if not self._awaited or now_ns - end_ns >= min(_PATIENCE_NS, 2 * (end_ns - start_ns)):
+            if not self._awaited or now_ns - end_ns >= min(RECONNECT_NS, 2 * (end_ns - start_ns)):
                 self.gap_ns = None
         if self.gap_ns is None and now_ns - last_ns >= _GAP_NS:
             self._awaited = {

@@ -7,7 +7,7 @@ from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Job, Member
 from launchtree.core.compare._observations import Observations, Reported
 from launchtree.core.compare._pipelines import link
-from launchtree.core.compare._presence import note_gap, note_line
+from launchtree.core.compare._presence import dated, note_gap, note_line
 from launchtree.core.compare._waits import is_unfinished, unfinished
 from launchtree.core.compare.ledger import _entries as entries
 from launchtree.core.compare.ledger._profile import add_samples
@@ -34,8 +34,10 @@ def admit(job: Job, summary: Summary) -> bool:
 
 
 def apply(job: Job, summary: Summary, partition: int, context: Context) -> Observations:
-    job.ended, job.heard_ns = False, max(job.heard_ns, summary.arrived_ns)
     rank, member = summary.rank, job.members.get(summary.rank)
+    if job.life.outage_ns and WITNESS in summary.capabilities:
+        summary = dated(job, member, summary)
+    job.ended, job.heard_ns = False, max(job.heard_ns, summary.arrived_ns)
     _reconsider(job, summary)
     if WITNESS in summary.capabilities:
         yield from _apply_witness(job, summary, partition, context)

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
-from launchtree.core._limits import MAX_CLOCK_STEP_NS
+from msgspec.structs import replace
+
+from launchtree.core._limits import MAX_CLOCK_STEP_NS, RECONNECT_NS
 from launchtree.core.compare._job import Job, Life, Member
 from launchtree.wire._dumps import DUMP
 from launchtree.wire._frames import TIMED_OUT
@@ -116,6 +118,22 @@ def _may_be_reconnecting(life: Life, member: Member, watermarks: Watermarks) -> 
     return any(
         gap and abs(member.heard_ns - gap[0]) < near_ns and now_ns < gap[1] + _RETURN_NS for gap, near_ns in gaps
     )
+
+
+def dated(job: Job, member: Member | None, witnessed: Summary) -> Summary:
+    """Stage 1 cannot tell when a witness's first frame was due. Its rank's clock can."""
+    if job.life.outage_ns is None or member is None or member.sent_at is None or witnessed.sent_ns is None:
+        return witnessed
+    due_ns = max(member.heard_ns, member.alive_ns) + witnessed.sent_ns - member.sent_at
+    start_ns, end_ns = job.life.outage_ns
+    return replace(witnessed, arrived_ns=due_ns) if start_ns <= due_ns < end_ns <= witnessed.arrived_ns else witnessed
+
+
+def may_hear_from_witnesses(job: Job, watermarks: Watermarks) -> bool:
+    """What they said in an outage comes only after it."""
+    if job.life.outage_ns is None or watermarks.settled_ns >= job.life.outage_ns[1] + RECONNECT_NS:
+        return False
+    return any(member.awaits_witness for member in job.members.values())
 
 
 def note_gap(job: Job, member: Member, summary: Summary, watermarks: Watermarks) -> None:

@@ -5,9 +5,9 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from launchtree.core._limits import SECOND_NS
+from launchtree.core._limits import RECONNECT_NS, SECOND_NS
 from launchtree.core.compare._job import Job, Outcome, Pace
-from launchtree.core.compare._presence import Watermarks, is_dumped
+from launchtree.core.compare._presence import Watermarks, is_dumped, may_hear_from_witnesses
 from launchtree.core.compare.life._outcome import FAILED, FINISHED, outcome_of
 from launchtree.core.compare.life._pace import is_under_way, stalled_ns
 from launchtree.core.compare.life._reports import end_those_gone
@@ -19,8 +19,6 @@ STATES = (STARTING, RUNNING, FINISHED, FAILED, "cancelled", "lost")
 NEXT_FILE_NS = 300 * SECOND_NS
 """How long a replay whose ranks have all ended waits for the ranks that it lacks."""
 _ABANDONED_NS = 86_400 * SECOND_NS
-_RECONNECT_NS = 15 * SECOND_NS
-"""After an outage the watermarks leap, and producers need this long to be back."""
 _MUTE_PHASE_NS = 300 * SECOND_NS
 """Saving can hold the GIL on every rank, and only a witness could tell that from death."""
 _HOLDS_NS = 60 * SECOND_NS
@@ -41,7 +39,7 @@ def provisional_attempt(attempts: Iterable[Job], summary: Summary) -> str:
             return job.attempt
     if starts and summary.rank not in (last := starts[-1]).members:
         over = last.ended or last.life.outcome is not None
-        if not over or summary.arrived_ns - last.heard_ns < _RECONNECT_NS:
+        if not over or summary.arrived_ns - last.heard_ns < RECONNECT_NS:
             return last.attempt
     return base + blake2b(source.encode(), digest_size=4).hexdigest()
 
@@ -49,6 +47,8 @@ def provisional_attempt(attempts: Iterable[Job], summary: Summary) -> str:
 def decide(job: Job, watermarks: Watermarks, *, final: bool = False) -> None:
     """Note the attempt's outcome, once it is known. Ranks can still be running then."""
     life = job.life
+    if not final and may_hear_from_witnesses(job, watermarks):
+        return
     if life.unheard_ns is None and job.live and watermarks.settled_ns - job.heard_ns >= watermarks.silence_ns:
         life.unheard_ns = watermarks.settled_ns
     end_those_gone(job, None if final else watermarks)
@@ -74,6 +74,8 @@ def all_have_ended(job: Job) -> bool:
 
 def is_over(job: Job, newest: Job, watermarks: Watermarks) -> bool:
     """`newest` is the latest attempt of the same job."""
+    if may_hear_from_witnesses(job, watermarks):
+        return False
     settled_ns, standstill_ns = watermarks.settled_ns, watermarks.standstill_ns
     quiet_ns = settled_ns - job.heard_ns
     if not job.running:
@@ -84,7 +86,7 @@ def is_over(job: Job, newest: Job, watermarks: Watermarks) -> bool:
         return True
     if job.life.unheard_ns is not None:
         unseen = job.phases and not any(member.awaits_witness for member in job.members.values())
-        return settled_ns - job.life.unheard_ns >= max(standstill_ns, _MUTE_PHASE_NS if unseen else _RECONNECT_NS)
+        return settled_ns - job.life.unheard_ns >= max(standstill_ns, _MUTE_PHASE_NS if unseen else RECONNECT_NS)
     return quiet_ns >= _ABANDONED_NS
 
 
@@ -138,7 +140,7 @@ def _is_part_of(real: Job, start: Job) -> bool:
     outcome = start.life.outcome
     if not start.life.joining or outcome is None or outcome.state != FAILED or real.life.joining or real.pace.steps:
         return False
-    overlaps = real.life.started_ns < outcome.ended_ns <= real.heard_ns + _RECONNECT_NS
+    overlaps = real.life.started_ns < outcome.ended_ns <= real.heard_ns + RECONNECT_NS
     return overlaps and real.members.keys().isdisjoint(outcome.culprits) and not is_under_way(real)
 
 
@@ -147,4 +149,4 @@ def _is_real_and_open(job: Job) -> bool:
 
 
 def _holds(job: Job) -> bool:
-    return state_of(job) == RUNNING and job.clock_ns - job.life.started_ns >= _HOLDS_NS
+    return state_of(job) == RUNNING and (job.heard_ns or job.clock_ns) - job.life.started_ns >= _HOLDS_NS
