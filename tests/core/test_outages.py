@@ -17,16 +17,20 @@ from tests.core.stages import START, job
 BOTH = (0, 1)
 
 
-def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True):
+def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True, again=(0, (0,) * 4)):
     """Even ranks and odd ranks have a partition each. Those `down` are so from `begin` until a rank is `back`.
 
-    Unless stage 1 `reads` meanwhile, it gets to all of it afterwards.
+    Unless stage 1 `reads` meanwhile, it gets to all of it afterwards. `again` is a second `begin` and `back`.
     """
     log = [(at, one) for at in range(0, 200 * SECOND, SECOND // 2) for one in BOTH if reads or at > 150 * SECOND]
-    log = [(at, one) for at, one in log if one not in down or not begin < at / SECOND < min(back)]
-    for at, one in timed:
-        is_held = one.rank % 2 in down and begin < at / SECOND < back[one.rank]
-        log.append((back[one.rank] * SECOND if is_held else int(at), one))
+    timed = [(int(at), one) for at, one in timed]
+    for since, until in ((begin, back), again):
+        log = [(at, one) for at, one in log if one not in down or not since < at / SECOND < min(until)]
+        timed = [
+            (until[one.rank] * SECOND if one.rank % 2 in down and since < at / SECOND < until[one.rank] else at, one)
+            for at, one in timed
+        ]
+    log += timed
     stages, topic = [Stage1(Tallies(), trees=False) for _ in BOTH], []
     outages = [Outages(stage) for stage in stages]
     for at, one in sorted(log, key=lambda pair: pair[0]):
@@ -76,9 +80,9 @@ def beating(*seconds):
 
 def test_a_source_that_does_not_come_back_holds_the_watermark_for_15_seconds():
     outages = beating(0, 1)
-    for second, expected in ((100, 1), (114, 1), (115, 115)):
+    for second in range(100, 120):
         outages.advance(START + second * SECOND)
-        assert outages.watermark_ns == START + expected * SECOND
+        assert outages.watermark_ns == START + (1 if second < 115 else second) * SECOND
 
 
 def test_a_source_that_only_paused_holds_nothing_up():
@@ -100,3 +104,15 @@ def test_an_attempt_that_ends_in_an_outage_waits_for_its_witnesses(kind, restart
 def test_an_outage_does_not_count_towards_the_minute_that_a_new_attempt_must_run():
     timed = list(job(Fault("signal", 1, start=4, restart=2), steps=30))
     assert Reader(topic_of(timed, BOTH, 12, (80,) * 4)).verdicts == Reader(topic_of(timed)).verdicts
+
+
+def test_a_second_outage_before_all_are_back_is_part_of_the_first():
+    timed = job(steps=30, checkpoints=Checkpoints(10, 30, False))
+    assert Reader(topic_of(timed, BOTH, 4, (22, 14, 14, 14), again=(19, (48, 40, 40, 40)))).verdicts == {}
+
+
+def test_a_source_that_has_died_is_not_awaited_from_one_gap_to_the_next_for_ever():
+    outages = beating(0, 1)
+    for second in range(10, 70, 10):
+        outages.advance(START + second * SECOND)
+    assert outages.watermark_ns == START + 60 * SECOND

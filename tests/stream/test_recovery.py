@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import msgspec
@@ -215,3 +216,18 @@ def test_a_summary_of_another_version_is_counted_and_not_read(replica, topics):
     dropped = {sample.labels["reason"]: sample.value for sample in service.samples("launchtree_dropped_total")}
     assert (dropped["unsupported_version"], dropped["bad_summary"]) == (2, 1)
     assert "its version is 2" in service.log
+
+
+def test_no_checkpoint_is_taken_while_a_source_is_awaited_after_a_gap(replica, topics):
+    """A new owner then meets the same gap, and waits too."""
+    first = replica()
+    topics.send(*(frame(0, rank=rank, sent_ns=1) for rank in (0, 1)))
+    wait_until(lambda: topics.committed("events")[0] == 2)
+    assert first.stop() == 0
+    sent_at = topics.read("events")[-1].timestamp / 1000
+    wait_until(lambda: time.time() > sent_at + 5)
+    topics.send(frame(1, sent_ns=2))
+    second = replica()
+    wait_until(lambda: second.total("launchtree_frames_total") == 1)
+    assert second.stop() == 0
+    assert topics.committed("events")[0] == 2

@@ -132,7 +132,8 @@ class Backlog:
         """Time passes in steps after a summary. Later it leaps, since a long silence may be an outage of Kafka."""
         watermarks = self._stage.watermarks
         while now_ns >= (next_ns := queue.looked_ns + LOOK_NS):
-            queue.set_clock(next_ns if next_ns < queue.taken_ns + watermarks.silence_ns - LOOK_NS else now_ns)
+            in_steps = queue.taken_ns and next_ns < queue.taken_ns + watermarks.silence_ns - LOOK_NS
+            queue.set_clock(next_ns if in_steps else now_ns)
             with watermarks.replaced_by(queue.watermarks):
                 self._stage.look_at(name, queue.looked_ns)
 

@@ -11,6 +11,8 @@ from launchtree.wire._frames import Frame
 
 _GAP_NS = 5 * SECOND_NS // 2
 _ON_TIME_NS = SECOND_NS
+_MOST_GAPS = 4
+"""So many in a row count as one outage. Without a limit, a dead source could be awaited for ever."""
 
 
 class Outages:
@@ -21,6 +23,7 @@ class Outages:
         """The start and the end of the gap, while sources are awaited."""
         self._stage = stage
         self._awaited: set[SourceId] = set()
+        self._gaps = 0
 
     @property
     def watermark_ns(self) -> int:
@@ -30,16 +33,16 @@ class Outages:
         sources = self._stage.sources
         last_ns = self.reached_ns or max((source.memory.heard_ns for source in sources.values()), default=now_ns)
         self.reached_ns = max(self.reached_ns, now_ns)
+        is_gap = now_ns - last_ns >= _GAP_NS
         if self.gap_ns:
             start_ns, end_ns = self.gap_ns
-            if not self._awaited or now_ns - end_ns >= min(RECONNECT_NS, 2 * (end_ns - start_ns)):
+            if self._awaited and is_gap and self._gaps < _MOST_GAPS:
+                self.gap_ns, self._gaps = (start_ns, now_ns), self._gaps + 1
+                self._awaited |= self._heard_since(start_ns)
+            elif not self._awaited or now_ns - end_ns >= min(RECONNECT_NS, 2 * (end_ns - start_ns)):
                 self.gap_ns = None
-        if self.gap_ns is None and now_ns - last_ns >= _GAP_NS:
-            self._awaited = {
-                identity
-                for identity, source in sources.items()
-                if source.measurer.summariser.is_live and last_ns - source.memory.heard_ns < _GAP_NS
-            }
+        if self.gap_ns is None and is_gap:
+            self._awaited, self._gaps = self._heard_since(last_ns - _GAP_NS), 1
             self.gap_ns = (last_ns, now_ns) if self._awaited else None
 
     def due_ns(self, frame: Frame, arrived_ns: int) -> int:
@@ -56,3 +59,10 @@ class Outages:
         if is_on_time and not self._awaited:
             self.gap_ns = None
         return arrived_ns if is_on_time else due_ns
+
+    def _heard_since(self, since_ns: int) -> set[SourceId]:
+        return {
+            identity
+            for identity, source in self._stage.sources.items()
+            if source.measurer.summariser.is_live and source.memory.heard_ns > since_ns
+        }

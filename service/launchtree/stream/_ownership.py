@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -41,6 +42,9 @@ class Worker(Protocol):
     def consume(self, record: Any) -> None: ...
 
     def reject(self, record: Any, error: FrameError) -> None: ...
+
+    def is_savable(self) -> bool:
+        """False while it knows something that a new owner can only learn from the last checkpoint and the records."""
 
     def note_gap(self) -> None:
         """The next record is not the one after the last."""
@@ -116,7 +120,9 @@ class Ownership(Generic[W]):
         committed = await self._committed(numbers)
         kept = {n: parked[n] for n in numbers if n in parked and parked[n].committed == committed.get(n)}
         places = {n: place for n, (_, place) in committed.items() if place and n not in kept}
-        places |= await self._of_deleted_topic([n for n in numbers if n not in committed and n not in kept])
+        # Those above a partition with a commit have been added, and the search for their checkpoints would be long.
+        highest = max(committed, default=inf)
+        places |= await self._of_deleted_topic([n for n in numbers if n < highest and n not in committed | kept])
         loaded = await checkpoints.read(self._connection, list(places.values()))
         adopted = {}
         for number in numbers:
@@ -233,6 +239,8 @@ class Ownership(Generic[W]):
 
 
 def _is_stale(owned: Owned[Any]) -> bool:
+    if not owned.worker.is_savable():
+        return False
     if owned.offset is None or owned.committed is None:
         return owned.offset is not None  # Even an empty partition, or each new owner would search for its checkpoints.
     return owned.offset != owned.saved_offset or time.monotonic() - owned.saved_at >= _REFRESH_SECONDS

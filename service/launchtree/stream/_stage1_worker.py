@@ -54,6 +54,9 @@ class Stage1Worker:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
         self._rejected.append((record, error))
 
+    def is_savable(self) -> bool:
+        return self._outages.gap_ns is None
+
     def note_gap(self) -> None:
         self.stage.note_gap()
 

@@ -45,6 +45,9 @@ class Stage2Worker:
     def reject(self, record: Any, error: FrameError) -> None:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
 
+    def is_savable(self) -> bool:
+        return True
+
     def note_gap(self) -> None:
         """Its ids rest on no count."""
 
