@@ -1,12 +1,14 @@
 """A replica under a cap on its memory catches up on a backlog, and then another on one ten times as long."""
 
 import argparse
+import logging
 import resource
 import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
 from io import StringIO
+from math import inf
 
 from launchtree.broker._topics import DEFAULT_PARTITIONS
 from launchtree.simulation._faults import Fault
@@ -14,7 +16,7 @@ from launchtree.simulation._job import simulate
 from launchtree.simulation._scenario import Scenario
 from launchtree.wire._encoding import encode_compact
 from launchtree.wire._events import Launch
-from tests.benchmarks.filling import fill
+from tests.benchmarks.filling import pace
 from tests.benchmarks.workloads import Record
 from tests.chaos.cluster import peak_mebibytes
 from tests.components.kafka import Kafka
@@ -34,7 +36,7 @@ def catch_up(kafka, times, options):
     topics.write("events", [(b"large", large)] * 160 * times, compression_type="zstd", max_request_size=2**24)
     scenario = Scenario(options.ranks, 40 * times, (Fault("device", CULPRIT),), layers=2, pipeline_parallel=1)
     records = [Record(each.source, encode_compact(each), len(each.events)) for each in simulate(scenario)]
-    fill(kafka.brokers, f"{prefix}.events", records)
+    pace(kafka.brokers, f"{prefix}.events", records, inf, inf)
     flags = ["--brokers", kafka.brokers, "--prefix", prefix, "--buffer-mebibytes", options.buffer_mebibytes]
     service, began, waiting = Service(*flags), time.monotonic(), 0
     resource.prlimit(service.process.pid, resource.RLIMIT_AS, (options.cap_mebibytes * 2**20,) * 2)
@@ -60,6 +62,7 @@ def main():
     parser.add_argument("--buffer-mebibytes", type=int, default=128)
     parser.add_argument("--cap-mebibytes", type=int, default=1024, help="of address space")
     options = parser.parse_args()
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="launchtree-backlog-") as folder, Kafka(folder) as kafka:
         return not all(catch_up(kafka, times, options) for times in (1, 10))
 
