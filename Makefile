@@ -20,6 +20,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED) $(and $(shell command -v mvn),$(shell command -v java),kafka)
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
+.PHONY: long
+long: kafka torch
+	$(BIN)/python -m pytest -m long $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -3,6 +3,8 @@
 import time
 from contextlib import ExitStack, contextmanager
 
+import pytest
+
 from launchtree.wire._decoding import decode_frame
 from launchtree.wire._encoding import encode_compact
 from launchtree.wire._events import Launch
@@ -14,6 +16,7 @@ from tests.incidents.launching import Job, Plan
 from tests.serving import Service
 from tests.stream.topics import Topics
 
+pytestmark = pytest.mark.long
 HANG_SECONDS = 3
 PARTITIONS = 12
 PLANS = {
