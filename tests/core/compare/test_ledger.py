@@ -1,5 +1,8 @@
 """Every second of an attempt is in one part, and the ledger stays small."""
 
+from collections import defaultdict
+from itertools import count
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -61,6 +64,25 @@ def test_the_parts_add_up_to_the_wall_time_and_each_has_its_own(faults, options,
     assert sum(attempt.time_ns.values()) == pytest.approx(attempt.ended_ns - attempt.started_ns, rel=0.02)
     assert attempt.time_ns[part] == pytest.approx(seconds * SECOND, rel=0.1)
     assert attempt.time_ns["work"] + attempt.time_ns["transfer"] == pytest.approx(40 * SECOND / 2, rel=0.1)
+
+
+def test_a_checkpoint_that_only_the_witnesses_saw_is_no_hang():
+    def witnessed(timed):
+        for at, one in timed:
+            if one.phase == "checkpoint" and not one.events:
+                said = replace(one, source=f"{one.source}/witness", capabilities=("witness",), progress=[], note="GIL")
+                yield at, said
+            else:
+                yield at, replace(one, phase=None) if one.phase == "checkpoint" else one
+
+    def renumbered(timed):
+        counts = defaultdict(count)
+        return [(at, replace(one, seq=next(counts[one.source]))) for at, one in timed]
+
+    timed = job(steps=40, attached=True, checkpoints=Checkpoints(15, 20, True))
+    (attempt,) = Cluster(renumbered(witnessed(timed))).attempts
+    assert attempt.time_ns["checkpoint"] == pytest.approx(40 * SECOND, rel=0.1)
+    assert attempt.time_ns["hang"] == 0
 
 
 @pytest.mark.parametrize("folder", sorted(path.name for path in RECORDED.iterdir() if path.is_dir()))

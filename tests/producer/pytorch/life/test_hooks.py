@@ -104,3 +104,26 @@ def test_only_an_exception_that_ends_the_rank_is_reported(receiver, code, report
         assert running.processes[0].wait(100) == len(reported)
     assert {(f.ending.exception, f.ending.after_peer) for f in receiver.frames if f.ending} == reported
     assert receiver.frames
+
+
+def test_a_save_that_never_lets_go_of_the_gil_is_reported_once_it_is_over(receiver):
+    script = """
+        import contextlib, ctypes, pickle, sys, time, torch, launchtree
+        launchtree.attach()
+        torch.distributed.init_process_group("gloo")
+
+        class Slow:
+            def __reduce__(self):
+                ctypes.PyDLL(None).sleep(1)
+                raise EOFError  # Writing would let go of it.
+
+        time.sleep(0.5)
+        sys.setswitchinterval(60)
+        with contextlib.suppress(EOFError):
+            torch.serialization._save(Slow(), None, pickle, 2, False)
+        time.sleep(1)
+    """
+    with job("-c", dedent(script), ranks=1, LAUNCHTREE_URL=receiver.url) as running:
+        running.finish()
+    assert "checkpoint" in [frame.phase for frame in receiver.frames[:-1]]
+    assert receiver.frames[-1].phase is None

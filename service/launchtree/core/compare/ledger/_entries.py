@@ -28,7 +28,9 @@ _USUAL_STEPS = 8
 
 def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> None:
     ledger = job.ledger
-    column = ledger.column_of(rank)
+    column, member = ledger.column_of(rank), job.members[rank]
+    # Stage 1 knows nothing of a phase that only the rank's witness saw.
+    witnessed_at = member.phase_at if member.alive_ns and member.phase_at else -1
     ledger.spans[rank] = (ledger.spans.get(rank, (steps[0].number,))[0], steps[-1].number)
     for s in steps:
         if s.number <= ledger.closed:
@@ -37,7 +39,8 @@ def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> N
         step = ledger.open.get(s.number) or ledger.open.setdefault(s.number, OpenStep(job.heard_ns))
         work_ns = s.length_ns - s.input_ns - s.gc_ns - s.exposed_ns
         step.rows.extend((s.input_ns, s.gc_ns, work_ns, s.exposed_ns, s.compute_ns, s.collectives_ns))
-        step.rows.extend((column, s.step, s.length_ns, s.calls, s.microbatches, s.paused, s.whole))
+        paused = s.paused or 0 <= witnessed_at - s.begin_ns < s.length_ns
+        step.rows.extend((column, s.step, s.length_ns, s.calls, s.microbatches, paused, s.whole))
         step.ranks += 1
         ledger.open_rows += 1
 

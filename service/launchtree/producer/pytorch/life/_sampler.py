@@ -28,7 +28,9 @@ from launchtree.wire._endings import Stack
 from launchtree.wire._frames import RENDEZVOUS, WITNESSED
 
 _SAVERS = {"torch.serialization": "_save", "safetensors.torch": "serialize_file"}
-"""These can hold the GIL throughout, when no stack can be read. So the witness is told beforehand."""
+"""These can hold the GIL throughout, when no stack can be read. So the witness is told beforehand, and the
+source's thread afterwards."""
+_LONG_SAVE_SECONDS = 0.2
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES")
 
 
@@ -47,6 +49,8 @@ class Sampler:
         self._notes, self._inbox = notes, inbox
         self._evaluation, self._first_batch = Evaluation(), FirstBatch()
         self._savers = dict(_SAVERS)
+        self._looked_at = 0.0
+        self._missed_a_save = False
 
     def look_around(self) -> None:
         """Scripts and launchers set these variables late. The device is a guess until a call has used one."""
@@ -65,7 +69,9 @@ class Sampler:
         self.capabilities = (WITNESSED,) if self._notes.is_witnessed() else ()
         self.hook_savers()
         now, places = time.monotonic(), places_of(self.thread)
-        phase = phase_in(places)
+        self._looked_at, phase = now, phase_in(places)
+        if self._missed_a_save:
+            self._missed_a_save, phase = False, CHECKPOINT
         if not self.has_group:
             return RENDEZVOUS if phase == RENDEZVOUS else SETUP
         training = is_training(places)
@@ -113,10 +119,11 @@ class Sampler:
         def announce_and_save(*args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self.thread:
                 return save(*args, **kwargs)
-            self._notes.state[SAVING] = True
+            began, self._notes.state[SAVING] = time.monotonic(), True
             try:
                 return save(*args, **kwargs)
             finally:
+                self._missed_a_save |= self._looked_at < began < time.monotonic() - _LONG_SAVE_SECONDS
                 self._notes.state[SAVING] = False
 
         return announce_and_save
