@@ -19,7 +19,8 @@ parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--outage-seconds", type=float, default=50, help="the clients' longest timeout is 40 s")
 options = parser.parse_args()
 chosen = [KINDS[name] for name in options.only] if options.only else drawn(options.faults, random.Random(options.seed))
-logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+for client in ("aiokafka", "launchtree"):
+    logging.getLogger(client).setLevel(logging.CRITICAL)
 
 with (
     tempfile.TemporaryDirectory(prefix="launchtree-chaos-") as folder,

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -16,6 +16,10 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import DefaultPartitioner
 
+from launchtree.broker._connection import Connection
+from launchtree.producer.transport._kafka import KafkaSink
+from launchtree.producer.transport._sender import Sender
+from launchtree.producer.transport._sinks import Record
 from launchtree.wire._encoding import encode_compact
 from tests.chaos.jobs import GRAPH, MOVING, PARTITIONS, streams
 
@@ -24,6 +28,28 @@ class Sent(NamedTuple):
     due_ns: int
     partition: int
     packed: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class _JobRecord(Record):
+    job: str = ""
+
+
+class _PartitionSink(KafkaSink):
+    def __init__(self, connection, partition, delayed):
+        super().__init__(connection)
+        self._partition, self._delayed = partition, delayed
+
+    def send(self, records):
+        super().send(records)
+        for record in records:
+            if (delay_ns := (time.monotonic() - record.made_at) * 1e9) > 10**9:
+                self._delayed[record.job].append((time.time_ns() - delay_ns, delay_ns))
+
+    def _partition_of(self, key, partitions, available):
+        if self._partition not in partitions:
+            raise LookupError("the partition is not known here yet")
+        return self._partition
 
 
 class _Batch(msgspec.Struct):
@@ -44,7 +70,6 @@ class Load(threading.Thread):
         self.sent = []
         self.delayed = defaultdict(list)
         """By job: the due time and the delay of each frame that Kafka took more than a second late."""
-        self.began_in_outage = set()
         self.trees = defaultdict(set)
         """By job and id, the different copies that were published."""
         self.copies = 0
@@ -56,6 +81,7 @@ class Load(threading.Thread):
         self._brokers, self._prefix, self._seed = brokers, prefix, seed
         self._partition_of = {}
         self._unconfirmed = set()
+        self._senders = {}
 
     def run(self):
         async def both():
@@ -72,20 +98,23 @@ class Load(threading.Thread):
         self.closing.set()
         if self.is_alive():
             self.join(30)
+        for sender in self._senders.values():
+            sender.stop(1)
 
     def send(self, frames):
         """More frames, now. They count as part of the load."""
 
         async def send():
             for each in frames:
-                await self._send(time.time_ns(), each, None)
+                await self._send(each)
 
         asyncio.run_coroutine_threadsafe(send(), self._loop).result(120)
 
     def is_confirmed(self):
-        return not self._unconfirmed
+        return not self._unconfirmed and all(sender.drain(0) for sender in list(self._senders.values()))
 
     async def _send_jobs(self):
+        """With our publisher's own transport. A sender serves the sources that have one rank and one partition."""
         merged = heapq.merge(*streams(time.time_ns(), self._seed, self.ending.is_set), key=itemgetter(0))
         for due_ns, each, partition in merged:
             await asyncio.sleep((due_ns - time.time_ns()) / 1e9)
@@ -93,29 +122,32 @@ class Load(threading.Thread):
                 await asyncio.sleep(0.05)
             if self.closing.is_set():
                 return
-            await self._send(due_ns, each, partition)
-        await asyncio.gather(*self._unconfirmed)
+            key, packed, partition = self._note_sent(due_ns, each, partition)
+            if (partition, each.rank) not in self._senders:
+                sink = _PartitionSink(Connection(self._brokers, self._prefix), partition, self.delayed)
+                self._senders[partition, each.rank] = Sender(sink, live=True)
+            made_at = time.monotonic() - (time.time_ns() - due_ns) / 1e9
+            self._senders[partition, each.rank].put(_JobRecord(key, packed, 1, made_at, each.job))
+        while not (self.is_confirmed() or self.closing.is_set()):
+            await asyncio.sleep(0.05)
         self.ended.set()
 
-    async def _send(self, due_ns, each, partition):
+    async def _send(self, each):
+        key, packed, partition = self._note_sent(time.time_ns(), each, None)
+        while partition not in await self._producer.partitions_for(f"{self._prefix}.events"):
+            await self._producer.client.force_metadata_update()
+        delivery = await self._producer.send(f"{self._prefix}.events", packed, key, partition)
+        self._unconfirmed.add(delivery)
+        delivery.add_done_callback(self._unconfirmed.remove)
+
+    def _note_sent(self, due_ns, each, partition):
         key, packed = each.source.encode(), encode_compact(each)
         if partition is None:
             partition = DefaultPartitioner()(key, range(self.partitions), ())
             if not each.job.startswith(MOVING):  # as our publisher does
                 partition = self._partition_of.setdefault(key, partition)
-        while partition not in await self._producer.partitions_for(f"{self._prefix}.events"):
-            await self._producer.client.force_metadata_update()
-        delivery = await self._producer.send(f"{self._prefix}.events", packed, key, partition)
         self.sent.append(Sent(due_ns, partition, packed))
-        self._unconfirmed.add(delivery)
-        delivery.add_done_callback(partial(self._confirm, each.job, each.seq, due_ns))
-
-    def _confirm(self, job, seq, due_ns, delivery):
-        if (delay_ns := delivery.result().timestamp * 10**6 - due_ns) > 10**9:
-            self.delayed[job].append((due_ns, delay_ns))
-        if seq == 0 and delay_ns > 5 * 10**9:
-            self.began_in_outage.add(job)
-        self._unconfirmed.remove(delivery)
+        return key, packed, partition
 
     async def _read(self):
         async with AIOKafkaConsumer(bootstrap_servers=self._brokers, auto_offset_reset="earliest") as consumer:

@@ -56,15 +56,13 @@ class Outcome:
     findings: Counter
     peak_mebibytes: int
     recoveries: dict
-    beyond_reach: list
-    """Hangs that were missed in a job that also began while Kafka was down, which docs/guarantees.md allows."""
     wrong: dict
     """Of each thing that must not happen, the cases."""
 
     def __str__(self):
         lines = [f"{self.frames:,} frames, {self.trees:,} distinct trees, {self.repeats:,} repeats"]
         lines.append(f"findings expected: {dict(self.findings)}; largest replica: {self.peak_mebibytes} MiB")
-        for what, cases in {**self.wrong, "hangs missed in jobs that began in an outage": self.beyond_reach}.items():
+        for what, cases in self.wrong.items():
             lines += [f"{what}: {len(cases)}", *(f"  {case}" for case in cases[:40])]
         lines.append(f"{'recovery from':<22}{'times':>6}{'median':>9}{'longest':>9}")
         for kind, seconds in sorted(self.recoveries.items()):
@@ -117,14 +115,9 @@ def _compare(cluster, undisturbed, of_release):
         undisturbed.run_until(time.time_ns())
         return verdicts(msgspec.to_builtins(list(undisturbed.findings.values())))
 
-    def beyond_reach(missing):
-        return Counter(
-            {each: n for each, n in missing.items() if each[1] == "hang" and each[0] in load.began_in_outage}
-        )
-
     def mismatches():
         expected, published = expected_findings(), verdicts(load.findings)
-        return expected - published - beyond_reach(expected - published), published - expected
+        return expected - published, published - expected
 
     def differs(key, copy):
         tree = undisturbed.trees.get(key, copy)
@@ -148,9 +141,7 @@ def _compare(cluster, undisturbed, of_release):
     }
     kinds = Counter(kind for _, kind, *_ in findings.elements())
     repeats = load.copies - len(found)
-    allowed = [(*each, _delay(load, each[0])) for each in beyond_reach(findings - verdicts(load.findings))]
-    peak = cluster.peak_mebibytes
-    return Outcome(len(load.sent), len(found), repeats, kinds, peak, cluster.recoveries, allowed, wrong)
+    return Outcome(len(load.sent), len(found), repeats, kinds, cluster.peak_mebibytes, cluster.recoveries, wrong)
 
 
 def _nested(value):

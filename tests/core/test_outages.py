@@ -1,5 +1,7 @@
 """Frames that wait in their producers through an outage are judged as if they had come on time."""
 
+from itertools import accumulate
+
 import pytest
 
 from launchtree.core._outages import Outages
@@ -10,37 +12,45 @@ from launchtree.simulation._faults import Fault
 from launchtree.simulation._scenario import Checkpoints
 from launchtree.wire._encoding import encode_summaries
 from launchtree.wire._summaries import Forwarded
-from tests.core.making import SECOND, frame
+from tests.core.making import MS, SECOND, frame
 from tests.core.reading import Reader
 from tests.core.stages import START, job
 
 BOTH = (0, 1)
 
 
-def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True, again=(0, (0,) * 4)):
+def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True, again=(0, (0,) * 4), says=False):
     """Even ranks and odd ranks have a partition each. Those `down` are so from `begin` until a rank is `back`.
 
     Unless stage 1 `reads` meanwhile, it gets to all of it afterwards. `again` is a second `begin` and `back`.
+    If a producer `says` how long a frame waited, that is without the last 0.4 s for each of its rank's number.
     """
-    log = [(at, one) for at in range(0, 200 * SECOND, SECOND // 2) for one in BOTH if reads or at > 150 * SECOND]
-    timed = [(int(at), one) for at, one in timed]
+    ticks = range(-2 * SECOND, 200 * SECOND, SECOND // 2)
+    log = [(at, at, one) for at in ticks for one in BOTH if reads or not 0 < at <= 150 * SECOND]
+    timed = list(timed)
+    dues = accumulate((int(at) for at, _ in timed), max)
+    timed = [(due, due, one) for due, (_, one) in zip(dues, timed, strict=True)]
     for since, until in ((begin, back), again):
-        log = [(at, one) for at, one in log if one not in down or not since < at / SECOND < min(until)]
+        log = [(at, due, one) for at, due, one in log if one not in down or not since < at / SECOND < min(until)]
         timed = [
-            (until[one.rank] * SECOND if one.rank % 2 in down and since < at / SECOND < until[one.rank] else at, one)
-            for at, one in timed
+            (
+                until[one.rank] * SECOND if one.rank % 2 in down and since < at / SECOND < until[one.rank] else at,
+                due,
+                one,
+            )
+            for at, due, one in timed
         ]
     log += timed
     stages, topic = [Stage1(Tallies(), trees=False) for _ in BOTH], []
     outages = [Outages(stage) for stage in stages]
-    for at, one in sorted(log, key=lambda pair: pair[0]):
+    for at, due, one in sorted(log, key=lambda each: each[0]):
         if isinstance(one, int):
             outages[one].advance(START + at)
             topic.append(Forwarded(1, watermarks={one: outages[one].watermark_ns}, partitions=2))
         else:
-            stage, own = stages[one.rank % 2], outages[one.rank % 2]
-            stage.consume(one, {}, own.due_ns(one, START + at), own.gap_ns)
-            topic += [encode_summaries(name, one.rank % 2, each) for name, each in stage.take_summaries().items()]
+            own = one.rank % 2
+            outages[own].consume(one, {}, START + at, says * max(0, at - due - one.rank * 400 * MS))
+            topic += [encode_summaries(name, own, each) for name, each in stages[own].take_summaries().items()]
     return topic
 
 
@@ -60,6 +70,36 @@ def test_an_outage_changes_no_finding(fault, down, begin, back, reads):
     assert disturbed.tallies.dropped() == undisturbed.tallies.dropped()
 
 
+@pytest.mark.parametrize("attached", [False, True])
+@pytest.mark.parametrize("back", [(50, 54, 52, 51), (22, 20, 25, 21), (90, 80, 81, 85)])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        *(Fault(kind, 1, start=4, seconds=15) for kind in ("hang", "silent", "transfer", "mismatch")),
+        *(Fault(kind, 1, start=2) for kind in ("host", "device")),
+        *(Fault(kind, 1, start=12, restart=4) for kind in ("exception", "signal", "exit_status")),
+    ],
+    ids=lambda fault: fault.kind,
+)
+def test_a_job_that_begins_in_an_outage_is_dated_by_how_long_its_frames_waited(fault, back, attached):
+    timed = list(job(fault, steps=40, attached=attached))
+    undisturbed, disturbed = Reader(topic_of(timed)), Reader(topic_of(timed, BOTH, -1, back, says=True))
+    assert undisturbed.verdicts
+    assert disturbed.verdicts == undisturbed.verdicts
+    assert disturbed.attempts == undisturbed.attempts
+
+
+@pytest.mark.parametrize("late", range(4))
+@pytest.mark.parametrize("begin", [-1, 2])
+def test_a_rank_that_is_back_too_late_to_be_dated_is_heard_out(late, begin):
+    """Its peers wait through rank 0's checkpoint."""
+    back = [65 if rank == late else 40 for rank in range(4)]
+    timed = job(steps=30, checkpoints=Checkpoints(10, 30, False), attached=True)
+    disturbed = Reader(topic_of(timed, BOTH, begin, back, says=True))
+    assert disturbed.verdicts == {}
+    assert [state for _, _, state, _ in disturbed.attempts] == ["finished"]
+
+
 @pytest.mark.parametrize("first", range(4))
 @pytest.mark.parametrize("begin", [2, 6, 14])
 def test_a_rank_that_is_back_later_than_stage_1_waits_is_not_silent(begin, first):
@@ -70,11 +110,9 @@ def test_a_rank_that_is_back_later_than_stage_1_waits_is_not_silent(begin, first
 
 
 def beating(*seconds):
-    stage = Stage1(Tallies())
-    outages = Outages(stage)
+    outages = Outages(Stage1(Tallies()))
     for seq, second in enumerate(seconds):
-        beat = frame(seq, sent_ns=second * SECOND)
-        stage.consume(beat, {}, outages.due_ns(beat, START + second * SECOND), outages.gap_ns)
+        outages.consume(frame(seq, sent_ns=second * SECOND), {}, START + second * SECOND)
     return outages
 
 
@@ -86,7 +124,7 @@ def test_a_source_that_does_not_come_back_holds_the_watermark_for_15_seconds():
 
 
 def test_a_source_that_only_paused_holds_nothing_up():
-    assert beating(0, 1, 60).watermark_ns == START + 60 * SECOND
+    assert beating(0, 1, 9).watermark_ns == START + 9 * SECOND
 
 
 @pytest.mark.parametrize("restart", [None, 4])
@@ -113,6 +151,6 @@ def test_a_second_outage_before_all_are_back_is_part_of_the_first():
 
 def test_a_source_that_has_died_is_not_awaited_from_one_gap_to_the_next_for_ever():
     outages = beating(0, 1)
-    for second in range(10, 70, 10):
+    for second in range(6, 60, 5):
         outages.advance(START + second * SECOND)
-    assert outages.watermark_ns == START + 60 * SECOND
+    assert outages.watermark_ns == START + 56 * SECOND

@@ -79,3 +79,18 @@ def test_a_hang_that_ends_within_an_outage_of_kafka_is_found(torch, own_kafka, p
             kafka.start()
             assert hangs.statuses() == saves.statuses() == [0]
         check_findings(service)
+
+
+def test_a_hang_is_found_in_a_job_that_began_in_an_outage_of_kafka(torch, own_kafka, prefix, tmp_path):
+    kafka = own_kafka()
+    on_kafka = ["--brokers", kafka.brokers, "--prefix", prefix]
+    with Service(*on_kafka, *flags(HANG_SECONDS), "--partitions", 3) as service:
+        Topics(kafka.brokers, prefix).write("events", [costly_frame()], max_request_size=2**24)
+        wait_until(lambda: service.json("/v1/jobs"))
+        kafka.kill()
+        with running_jobs(tmp_path, on_kafka, step=10, after=200) as (hangs, saves):
+            struck = hangs.marked("struck")
+            wait_until(lambda: time.time() > struck + 2 * HANG_SECONDS)
+            kafka.start()
+            assert hangs.statuses() == saves.statuses() == [0]
+        check_findings(service)

@@ -8,6 +8,7 @@ import subprocess
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from math import inf
 
 import msgspec
 import pytest
@@ -26,6 +27,7 @@ from launchtree.simulation._job import timed_frames
 from launchtree.simulation._scenario import Scenario
 from launchtree.wire._encoding import encode_compact, encode_readable
 from launchtree.wire._events import Communication, Execution, Launch, Task
+from launchtree.wire._waited import waited_ns
 from tests.components import wait_until
 from tests.components.kafka import Kafka
 from tests.core.making import collective, frame, ran
@@ -285,6 +287,19 @@ def test_a_publisher_keeps_its_partition_when_more_are_added(topics, prefix):
     sink.send(records)
     sink.close()
     assert len(topics.read("events")) == 40
+
+
+def test_a_publisher_says_how_long_a_frame_waited(topics, prefix):
+    topics.create({})
+    sink = KafkaSink(Connection(topics.brokers, prefix))
+    sink.send([Record(b"node/0", b"frame", 0, time.monotonic() - 3600), Record(b"node/0", b"frame", 0, inf)])
+    sink.close()
+    assert [round(waited_ns(record.headers) / 3600e9, 1) for record in topics.read("events")] == [1, 0]
+
+
+@pytest.mark.parametrize("value", [None, b"", b"-1", b"1.5", b"soon", b"9" * 5000])
+def test_a_wait_that_is_no_number_counts_as_none(value):
+    assert waited_ns([("other", b"7"), ("waited_ms", value)]) == 0
 
 
 def test_summaries_that_do_not_fit_the_buffer_are_read_again(replica, topics):

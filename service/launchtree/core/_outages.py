@@ -2,14 +2,19 @@
 
 Producers keep their frames through an outage, and each sends its own in one burst. By their arrival, every rank would
 have been silent, and one would have lived through the whole outage before the next began. So where the log has a gap,
-the watermark stays at its start until the sources are back, and their own clocks say how far apart their frames were.
+the watermark stays at its start until the sources are back, and two things say when a frame was due: how long its
+producer says that it waited, and its source's own clock since the frame before. Either can only err on the late side.
 """
+
+from collections.abc import Mapping
 
 from launchtree.core._limits import RECONNECT_NS, SECOND_NS
 from launchtree.core._stage1 import SourceId, Stage1
 from launchtree.wire._frames import Frame
 
 _GAP_NS = 5 * SECOND_NS // 2
+_LONG_GAP_NS = 10 * SECOND_NS
+"""It can hide a hang of a job that began in it, so sources that nobody has heard yet are awaited too."""
 _ON_TIME_NS = SECOND_NS
 _MOST_GAPS = 4
 """So many in a row count as one outage. Without a limit, a dead source could be awaited for ever."""
@@ -19,46 +24,61 @@ class Outages:
     def __init__(self, stage: Stage1) -> None:
         self.reached_ns = 0
         """The log time up to which the partition has been read."""
-        self.gap_ns: tuple[int, int] | None = None
+        self._gap_ns: tuple[int, int] | None = None
         """The start and the end of the gap, while sources are awaited."""
         self._stage = stage
         self._awaited: set[SourceId] = set()
+        self._awaits_newcomers = False
         self._gaps = 0
 
     @property
+    def is_waiting(self) -> bool:
+        return self._gap_ns is not None
+
+    @property
     def watermark_ns(self) -> int:
-        return self.gap_ns[0] if self.gap_ns else self.reached_ns
+        return self._gap_ns[0] if self._gap_ns else self.reached_ns
 
     def advance(self, now_ns: int) -> None:
         sources = self._stage.sources
         last_ns = self.reached_ns or max((source.memory.heard_ns for source in sources.values()), default=now_ns)
         self.reached_ns = max(self.reached_ns, now_ns)
         is_gap = now_ns - last_ns >= _GAP_NS
-        if self.gap_ns:
-            start_ns, end_ns = self.gap_ns
+        if self._gap_ns:
+            start_ns, end_ns = self._gap_ns
             if self._awaited and is_gap and self._gaps < _MOST_GAPS:
-                self.gap_ns, self._gaps = (start_ns, now_ns), self._gaps + 1
+                self._gap_ns, self._gaps = (start_ns, now_ns), self._gaps + 1
                 self._awaited |= self._heard_since(start_ns)
-            elif not self._awaited or now_ns - end_ns >= min(RECONNECT_NS, 2 * (end_ns - start_ns)):
-                self.gap_ns = None
-        if self.gap_ns is None and is_gap:
+                self._awaits_newcomers = now_ns - start_ns >= _LONG_GAP_NS
+            elif now_ns - end_ns >= min(RECONNECT_NS, 2 * (end_ns - start_ns)):
+                self._gap_ns = None
+        if self._gap_ns is None and is_gap:
             self._awaited, self._gaps = self._heard_since(last_ns - _GAP_NS), 1
-            self.gap_ns = (last_ns, now_ns) if self._awaited else None
+            self._awaits_newcomers = now_ns - last_ns >= _LONG_GAP_NS
+            self._gap_ns = (last_ns, now_ns) if self._awaited or self._awaits_newcomers else None
 
-    def due_ns(self, frame: Frame, arrived_ns: int) -> int:
-        """Call it just before the frame is consumed."""
+    def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int, waited_ns: int = 0) -> None:
         self.advance(arrived_ns)
-        identity = (frame.job, frame.attempt, frame.source)
-        source = self._stage.sources.get(identity) if self.gap_ns else None
-        if self.gap_ns is None or source is None or frame.sent_ns is None or source.join.clock_ns is None:
+        if self._gap_ns is not None:
+            identity = (frame.job, frame.attempt, frame.source)
+            due_ns = max(self._gap_ns[0], self._due_ns(identity, frame.sent_ns, arrived_ns, waited_ns))
+            is_on_time = arrived_ns - due_ns < _ON_TIME_NS
+            if is_on_time or frame.ended is not None:
+                self._awaited.discard(identity)
+            if not is_on_time:
+                arrived_ns = due_ns
+            elif not (self._awaited or self._awaits_newcomers):
+                self._gap_ns = None
+        self._stage.consume(frame, skipped, arrived_ns, self._gap_ns)
+
+    def _due_ns(self, identity: SourceId, sent_ns: int | None, arrived_ns: int, waited_ns: int) -> int:
+        if sent_ns is None:  # A recording is due whenever it comes.
             return arrived_ns
-        due_ns = max(self.gap_ns[0], source.memory.heard_ns + max(0, frame.sent_ns - source.join.clock_ns))
-        is_on_time = arrived_ns - due_ns < _ON_TIME_NS
-        if is_on_time or frame.ended is not None:
-            self._awaited.discard(identity)
-        if is_on_time and not self._awaited:
-            self.gap_ns = None
-        return arrived_ns if is_on_time else due_ns
+        source = self._stage.sources.get(identity)
+        if source is None or source.join.clock_ns is None:
+            return arrived_ns - waited_ns
+        heard_ns = source.memory.heard_ns
+        return max(heard_ns, min(heard_ns + sent_ns - source.join.clock_ns, arrived_ns - waited_ns))
 
     def _heard_since(self, since_ns: int) -> set[SourceId]:
         return {

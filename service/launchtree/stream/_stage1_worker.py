@@ -17,6 +17,7 @@ from launchtree.wire._encoding import encode_compact, encode_summaries
 from launchtree.wire._limits import VERSION
 from launchtree.wire._summaries import Summary
 from launchtree.wire._trees import Tree, TreeBatch
+from launchtree.wire._waited import waited_ns
 
 _BATCH_BYTES = 900_000
 """Below the default limits of the user's own consumers."""
@@ -48,14 +49,14 @@ class Stage1Worker:
             self._outages.advance(arrived_ns)
             self.reject(record, error)
         else:
-            self.stage.consume(frame, skipped, self._outages.due_ns(frame, arrived_ns), self._outages.gap_ns)
+            self._outages.consume(frame, skipped, arrived_ns, waited_ns(record.headers))
 
     def reject(self, record: Any, error: FrameError) -> None:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
         self._rejected.append((record, error))
 
     def is_savable(self) -> bool:
-        return self._outages.gap_ns is None
+        return not self._outages.is_waiting
 
     def note_gap(self) -> None:
         self.stage.note_gap()

@@ -129,7 +129,10 @@ def _close_group(job: Job, group: Group, context: Context) -> Observations:
 def _nobody_else_comes(job: Job, group: Group, context: Context) -> bool:
     if len(group.reached) >= job.size_of(group) > 0 or (len(job.members) >= job.world_size > 0 and not job.running):
         return True
-    return job.live and context.watermarks.settled_ns >= group.created_ns + _NEWCOMER_NS
+    watermarks = context.watermarks
+    return (
+        job.live and watermarks.settled_ns >= group.created_ns + _NEWCOMER_NS and not watermarks.awaits_newcomers(job)
+    )
 
 
 def _passed_by_all(job: Job, group: Group, context: Context) -> Number:

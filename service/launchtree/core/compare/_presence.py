@@ -21,6 +21,7 @@ STILL_THERE = {None, TIMED_OUT, "end_of_file"}
 """These ends say nothing of the process, only of its reports."""
 _RETURN_NS = 60 * 10**9
 """Once one rank is back after an outage, the others get this long."""
+_BURST_NS = 2 * 10**9
 _SHORTEST_SILENCE_NS = 15 * 10**8
 
 
@@ -75,7 +76,14 @@ class Watermarks:
         return max(survivor.heard_ns - other.heard_ns, survivor.read_at - other.read_at) >= self.grace_ns
 
     def may_hear_of_more_ranks(self, job: Job) -> bool:
-        return bool(job.running) and self.settled_ns < job.created_ns + self.grace_ns
+        return (bool(job.running) and self.settled_ns < job.created_ns + self.grace_ns) or self.awaits_newcomers(job)
+
+    def awaits_newcomers(self, job: Job) -> bool:
+        """It began in an outage, and not all of its ranks have come out of that."""
+        outage_ns = job.life.outage_ns
+        if outage_ns is None or len(job.members) >= job.world_size:
+            return False
+        return outage_ns[0] - self.grace_ns <= job.created_ns and self.settled_ns < outage_ns[1] + _RETURN_NS
 
 
 class Presence:
@@ -104,9 +112,16 @@ class Presence:
 
     def is_current(self, member: Member) -> bool:
         """What it last reported is no mere lag."""
-        if _may_be_reconnecting(self._life, member, self._watermarks):
+        if _may_be_reconnecting(self._life, member, self._watermarks) or self._may_be_catching_up(member):
             return False
         return self._watermarks.stands_still(member) or member.heard_ns >= self._since_ns + self._watermarks.grace_ns
+
+    def _may_be_catching_up(self, member: Member) -> bool:
+        """A rank that is back sends its oldest frames first."""
+        gap_ns = self._life.gap_ns
+        if gap_ns is None or member.ended is not None:
+            return False
+        return gap_ns[1] <= member.heard_ns and self._watermarks.settled_ns < gap_ns[1] + _BURST_NS
 
 
 def _may_be_reconnecting(life: Life, member: Member, watermarks: Watermarks) -> bool:
@@ -121,19 +136,24 @@ def _may_be_reconnecting(life: Life, member: Member, watermarks: Watermarks) -> 
 
 
 def dated(job: Job, member: Member | None, witnessed: Summary) -> Summary:
-    """Stage 1 cannot tell when a witness's first frame was due. Its rank's clock can."""
+    """A witness's first frame may not say how long it waited. Its rank's clock can tell."""
     if job.life.outage_ns is None or member is None or member.sent_at is None or witnessed.sent_ns is None:
         return witnessed
     due_ns = max(member.heard_ns, member.alive_ns) + witnessed.sent_ns - member.sent_at
     start_ns, end_ns = job.life.outage_ns
-    return replace(witnessed, arrived_ns=due_ns) if start_ns <= due_ns < end_ns <= witnessed.arrived_ns else witnessed
+    return (
+        replace(witnessed, arrived_ns=due_ns) if start_ns <= due_ns < min(end_ns, witnessed.arrived_ns) else witnessed
+    )
 
 
-def may_hear_from_witnesses(job: Job, watermarks: Watermarks) -> bool:
-    """What they said in an outage comes only after it."""
-    if job.life.outage_ns is None or watermarks.settled_ns >= job.life.outage_ns[1] + RECONNECT_NS:
+def is_held_up(job: Job, watermarks: Watermarks) -> bool:
+    """What its witnesses, or ranks that have never been heard, said in an outage may be still to come."""
+    if job.life.outage_ns is None:
         return False
-    return any(member.awaits_witness for member in job.members.values())
+    may_be_witnessed = watermarks.settled_ns < job.life.outage_ns[1] + RECONNECT_NS
+    return watermarks.awaits_newcomers(job) or (
+        may_be_witnessed and any(m.awaits_witness for m in job.members.values())
+    )
 
 
 def note_gap(job: Job, member: Member, summary: Summary, watermarks: Watermarks) -> None:
@@ -142,6 +162,8 @@ def note_gap(job: Job, member: Member, summary: Summary, watermarks: Watermarks)
         job.life.outage_ns = summary.outage_ns
     elif member.sent_at is not None and member.heard_ns and arrived_ns - member.heard_ns >= watermarks.silence_ns:
         job.life.gap_ns = member.heard_ns, arrived_ns
+    elif not member.heard_ns and job.life.outage_ns and arrived_ns < job.life.outage_ns[1] + _RETURN_NS:
+        job.life.gap_ns = job.life.outage_ns[0], arrived_ns
 
 
 def note_line(job: Job, member: Member, sent_at: int) -> None:

@@ -24,6 +24,7 @@ from launchtree.broker._requests import new_producer
 from launchtree.producer.transport._sender import THREAD_NAME
 from launchtree.producer.transport._sinks import TIMEOUT_SECONDS, DeliveryError, Record, Rejected, TooLarge
 from launchtree.wire._limits import MAX_FRAME_BYTES
+from launchtree.wire._waited import headers_for
 
 _REFUSAL_SECONDS = 30.0
 """How long a refusal stands, so that a thousand ranks with a wrong password do not log in at every frame."""
@@ -111,7 +112,10 @@ class KafkaSink:
             )
             if self._topic not in await self._start():
                 raise LookupError(f"the topic {self._topic} does not exist, or may not be used")
-        receipts = [await self._producer.send(self._topic, record.frame, record.key) for record in records]
+        receipts = []
+        for record in records:
+            headers = headers_for(time.monotonic() - record.made_at)
+            receipts.append(await self._producer.send(self._topic, record.frame, record.key, headers=headers))
         await asyncio.gather(*receipts)
 
     def _partition_of(self, key: bytes, partitions: list[int], available: list[int]) -> int:

@@ -2,8 +2,10 @@
 
 import http.client
 import ssl
+import time
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from launchtree.broker._secrets import SettingError, http_token
@@ -29,10 +31,12 @@ class TooLarge(Rejected):
     """It refused at least one of these frames for its size, and may take the others."""
 
 
-class Record(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Record:
     key: bytes
     frame: bytes
     events: int
+    made_at: float = field(default_factory=time.monotonic)
 
 
 class Sink(Protocol):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from launchtree.core._limits import RECONNECT_NS, SECOND_NS
 from launchtree.core.compare._job import Job, Outcome, Pace
-from launchtree.core.compare._presence import Watermarks, is_dumped, may_hear_from_witnesses
+from launchtree.core.compare._presence import Watermarks, is_dumped, is_held_up
 from launchtree.core.compare.life._outcome import FAILED, FINISHED, outcome_of
 from launchtree.core.compare.life._pace import is_under_way, stalled_ns
 from launchtree.core.compare.life._reports import end_those_gone
@@ -47,7 +47,7 @@ def provisional_attempt(attempts: Iterable[Job], summary: Summary) -> str:
 def decide(job: Job, watermarks: Watermarks, *, final: bool = False) -> None:
     """Note the attempt's outcome, once it is known. Ranks can still be running then."""
     life = job.life
-    if not final and may_hear_from_witnesses(job, watermarks):
+    if not final and is_held_up(job, watermarks):
         return
     if life.unheard_ns is None and job.live and watermarks.settled_ns - job.heard_ns >= watermarks.silence_ns:
         life.unheard_ns = watermarks.settled_ns
@@ -74,7 +74,7 @@ def all_have_ended(job: Job) -> bool:
 
 def is_over(job: Job, newest: Job, watermarks: Watermarks) -> bool:
     """`newest` is the latest attempt of the same job."""
-    if may_hear_from_witnesses(job, watermarks):
+    if is_held_up(job, watermarks):
         return False
     settled_ns, standstill_ns = watermarks.settled_ns, watermarks.standstill_ns
     quiet_ns = settled_ns - job.heard_ns

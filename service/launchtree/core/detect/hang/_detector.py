@@ -145,6 +145,7 @@ class Hang(Detector):
     def _explain(self, waiting: list[int], still_ns: int) -> Diagnosis | None:
         job, watermarks, chosen = self.job, self.watermarks, self.chosen
         all_heard = bool(job.lines) or watermarks.settled_ns >= min(self.stalled.values())
+        all_heard = all_heard and not watermarks.awaits_newcomers(job)
         if job.life.joining:
             return in_rendezvous(job, sorted(self.stalled)) if all_heard else None
         usual_ns = limits.usual_limit_ns(job, chosen)
