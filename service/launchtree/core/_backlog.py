@@ -26,7 +26,7 @@ class Backlog:
         self.queues: dict[str, JobQueue] = {}
         """Of the jobs that are ahead of stage 2's own watermarks, which keep to the slowest."""
         self.bytes = 0
-        self.unread_offset = 0
+        self._unread_offset = 0
         """Records before this one have been read before."""
         self._stage = stage
         self._forwarded = Watermarks(0)
@@ -35,11 +35,11 @@ class Backlog:
 
     def consume(self, record: Forwarded, offset: int) -> None:
         if offset < self._position:  # The topic has been created anew, and what was let go is gone.
-            self.unread_offset = 0
+            self._unread_offset = 0
             for queue in self.queues.values():
                 queue.forget_offsets()
-        self._position, is_new = offset + 1, offset >= self.unread_offset
-        self.unread_offset = max(self.unread_offset, self._position)
+        self._position, is_new = offset + 1, offset >= self._unread_offset
+        self._unread_offset = max(self._unread_offset, self._position)
         if record.summaries:
             self._add(record, offset, is_new=is_new)
         if record.watermarks:
