@@ -46,6 +46,27 @@ def test_a_poll_holds_little_of_a_backlog_that_packs_well(kafka, prefix, topics)
         assert [offset for poll in found for at, offset, _ in poll if at == partition] == list(range(10))
 
 
+def test_little_is_fetched_while_nobody_polls(kafka, prefix, topics):
+    size, partitions = 5 * 2**20, 12
+    topics.create({}, partitions)
+    for partition in range(partitions):
+        topics.write("events", [(None, bytes(size))], partition, **LARGE)
+
+    async def read():
+        where = {"bootstrap_servers": kafka.brokers, "group_id": prefix, "auto_offset_reset": "earliest"}
+        async with Member(**where, enable_auto_commit=False, fetch_max_bytes=size) as member:
+            member.subscribe([f"{prefix}.events"])
+            while len(member._fetched) * size <= POLL_BYTES:
+                await asyncio.sleep(0.05)
+            await asyncio.sleep(1)  # Each further fetch would take a tenth of this.
+            held, count = len(member._fetched), 0
+            while count < partitions:
+                count += len(await member.poll(100))
+            return held
+
+    assert asyncio.run(asyncio.wait_for(read(), 60)) == 4
+
+
 def test_batches_larger_than_a_share_get_their_turn_beside_busy_partitions(kafka, prefix, topics):
     rng, share = random.Random(0), 2**14
     topics.create({}, partitions=8)

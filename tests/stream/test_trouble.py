@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from math import inf
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -18,13 +19,15 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.record import MemoryRecords
 
 from launchtree.broker._connection import Connection
-from launchtree.broker._record_limits import LEAST_BYTES, settings_of
-from launchtree.broker._topics import EVENTS, ensure_topics
+from launchtree.broker._record_limits import LEAST_BYTES, RecordLimits, settings_of
+from launchtree.broker._topics import EVENTS, TREES, BrokerError, Unreachable, ensure_topics
 from launchtree.producer.transport._kafka import KafkaSink
+from launchtree.producer.transport._sender import Sender
 from launchtree.producer.transport._sinks import Record
 from launchtree.simulation._faults import Fault
 from launchtree.simulation._job import timed_frames
 from launchtree.simulation._scenario import Scenario
+from launchtree.stream._ownership import Owned
 from launchtree.wire._encoding import encode_compact, encode_readable
 from launchtree.wire._events import Communication, Execution, Launch, Task
 from launchtree.wire._waited import waited_ns
@@ -64,6 +67,42 @@ def test_a_large_tree_is_skipped_if_it_cannot_fit_kafkas_default_limit(replica, 
     wait_until(lambda: tasks_of_trees(topics) == published)
     assert service.total("launchtree_dropped_total", reason="tree_too_large") == 2 - len(published)
     assert "WARNING" not in service.log
+
+
+def packs_with_zstd_only(number):
+    return random.Random(number).randbytes(220).hex()
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_large_tree_is_skipped_if_the_topics_own_codec_cannot_make_it_fit(replica, topics, prefix, on_kafka, when):
+    repacking = DEFAULT_LIMIT | {"compression.type": "lz4"}
+    topics.create(repacking if when == "before" else DEFAULT_LIMIT)
+    service = replica()
+    changed = ConfigResource(ConfigResourceType.TOPIC, f"{prefix}.trees", repacking)
+    topics.administer(lambda admin: admin.alter_configs([changed]))
+    warning = f"{prefix}.trees has max.message.bytes=1048588, so a record that is larger uncompressed"
+    wait_until(lambda: warning in launchtree("doctor", *on_kafka).stdout)
+    topics.send(*one_large_tree(packs_with_zstd_only))
+    wait_until(lambda: tasks_of_trees(topics) == [1])
+    wait_until(lambda: service.total("launchtree_dropped_total", reason="tree_too_large") == 1)
+    assert service.log.count("refused a record as too large") == (when == "after")
+
+
+def test_where_a_topic_hides_its_limit_and_codec_two_refusals_teach_both():
+    limits, value = RecordLimits(Connection("127.0.0.1:1", "p")), bytes(2 * LEAST_BYTES)
+    steps = [(type(limits.refused("p.trees")), limits.fits(TREES, value)) for _ in range(3)]
+    assert steps == [(Unreachable, True), (Unreachable, False), (BrokerError, False)]
+
+
+def test_compacted_topics_stop_nothing_and_fail_the_doctor(replica, topics, on_kafka):
+    topics.create({"cleanup.policy": "compact"})
+    service = replica()
+    topics.write("events", [(b"", b"no frame")])
+    topics.send(*halves_of_a_slow_job()[0])
+    wait_until(lambda: service.findings() and topics.read("rejected") and topics.committed("progress")[0])
+    assert "starting again" not in service.log
+    said = launchtree("doctor", *on_kafka, check=False)
+    assert (said.returncode, said.stdout.count("can go unread")) == (1, 2)
 
 
 def test_a_limit_that_is_lowered_under_a_running_replica_is_learnt(replica, topics, prefix):
@@ -130,6 +169,13 @@ def test_a_replica_with_a_backlog_says_how_far_behind_it_is(replica, topics, pre
     assert "This replica is behind by" in service.request("/")[1]
     wait_until(lambda: service.request("/readyz") == (200, "ready\n"))
     assert service.total("launchtree_consumer_lag_seconds", topic=f"{prefix}.events") == 0
+
+
+def test_a_producers_fast_clock_hides_no_lag():
+    owned, now_ms = Owned(None, None, None, 0, None, 0, 0), time.time_ns() // 10**6
+    for at_ms in (now_ms - 60_000, now_ms + 1_800_000, now_ms - 50_000):
+        owned.note_work(SimpleNamespace(timestamp=at_ms), 0)
+    assert owned.reached_ms == now_ms - 50_000
 
 
 def test_a_first_start_waits_for_enough_brokers(own_kafka, prefix):
@@ -233,6 +279,36 @@ def test_a_topic_that_is_deleted_and_at_once_created_is_read_from_its_beginning(
     wait_until(lambda: "has been created anew" in service.log or "has been deleted" in service.log)
     topics.send(*after)
     check_that_it_went_on(service, topics)
+
+
+@pytest.mark.parametrize("topic", ["progress", "checkpoints"])
+def test_a_topic_that_comes_back_with_fewer_partitions_stops_nothing(replica, topics, prefix, topic):
+    service, (before, after) = replica(partitions=3), halves_of_a_slow_job()
+    topics.send(*before, partition=2)
+    wait_until(lambda: service.findings() and topics.read("checkpoints", 2))
+    topics.administer(lambda admin: admin.delete_topics([f"{prefix}.{topic}"]))
+    topics.create({})
+    wait_until(lambda: "starting again" in service.log)
+    topics.send(*after, partition=2)
+    wait_until(lambda: "finished" in [row["state"] for row in service.json("/v1/jobs")], 30)
+    assert "with 1 of its 3 partitions" in service.log or "has been deleted" in service.log
+    assert service.stop() == 0
+
+
+def test_neither_the_service_nor_a_publisher_has_the_brokers_create_a_deleted_topic(own_kafka, prefix):
+    kafka = own_kafka({"auto.create.topics.enable": "true"})
+    topics, names = Topics(kafka.brokers, prefix), [f"{prefix}.events", f"{prefix}.progress"]
+    with Service("--brokers", kafka.brokers, "--prefix", prefix, "--partitions", 2, "--connect-seconds", 2) as service:
+        sender = Sender(KafkaSink(Connection(kafka.brokers, prefix)), live=True)
+        sender.put(record := Record(b"node/0", encode_compact(frame(0)), 0))
+        assert sender.drain(30)
+        topics.administer(lambda admin: admin.delete_topics(names))
+        wait_until(lambda: "has been deleted" in service.log)
+        sender.put(record)
+        assert sender.drain(60)
+        sender.stop(5)
+        service.wait_ready()
+        assert [len(each["partitions"]) for each in topics.administer(lambda a: a.describe_topics(names))] == [2, 2]
 
 
 def delete_and_create(topics, prefix, name):

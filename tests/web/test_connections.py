@@ -80,6 +80,37 @@ def test_at_the_limit_the_quietest_connection_makes_way():
     run(scenario())
 
 
+@pytest.mark.parametrize("what", ["answers", "bodies"])
+def test_unread_answers_and_unfinished_bodies_share_a_budget(what, monkeypatch):
+    size = 15 * 10**6
+    monkeypatch.setattr(routes, "render", lambda _: bytes(size))
+    first = get("/metrics") if what == "answers" else POST.replace(b"1000", b"16000000") + bytes(size)
+
+    async def scenario():
+        async with serving(gate := Gate()) as (connect, url), aiohttp.ClientSession() as session:
+            for _ in range(40):
+                await connect(first)
+            while gate.closed["limit"] < 20:
+                await asyncio.sleep(0.05)
+            assert (await session.get(f"{url}/healthz")).status == 200
+
+    run(scenario())
+
+
+def test_answers_that_are_read_use_up_no_budget(monkeypatch):
+    monkeypatch.setattr(routes, "render", lambda _: bytes(15 * 10**6))
+
+    async def scenario():
+        async with serving(gate := Gate()) as (connect, _):
+            for _ in range(20):
+                reader, _ = await connect(get("/metrics"))
+                await reader.readuntil(b"\r\n\r\n")
+                await reader.readexactly(15 * 10**6)
+            assert gate.closed["limit"] == 0
+
+    run(scenario())
+
+
 def test_a_body_is_not_unpacked_without_the_token(monkeypatch):
     unpacked = []
     monkeypatch.setattr(Unpacker, "unpack", lambda *_: unpacked.append("by us") or b"")

@@ -14,6 +14,7 @@ from launchtree.broker._errors import BrokerError, Unreachable
 from launchtree.broker._topics import MAX_RECORD_BYTES, TOPICS, Topic, connected
 
 LIMIT_SETTING = "max.message.bytes"
+CODEC_SETTING, OUR_CODEC = "compression.type", "producer"
 LEAST_BYTES = 1_000_000
 """Just under Kafka's default. All that can be split is split to fit into this."""
 _FRAMING_BYTES = 2**15
@@ -37,6 +38,8 @@ class RecordLimits:
         self._stated: dict[str, int] = {}
         self._refused: dict[str, int | None] = {}
         """The topics that have refused a record, and the limit that they stated then."""
+        self._repacked: set[str] = set()
+        """Those whose brokers say that they compress records anew, or have refused one that our codec made fit."""
 
     async def ask(self) -> None:
         connection = self._connection
@@ -46,22 +49,26 @@ class RecordLimits:
             except (KafkaError, asyncio.TimeoutError):  # A hosted Kafka may not answer this. Then a refusal teaches us.
                 return
         self._stated = {name: int(each[LIMIT_SETTING]) for name, each in found.items() if LIMIT_SETTING in each}
+        self._repacked |= {name for name, each in found.items() if each.get(CODEC_SETTING, OUR_CODEC) != OUR_CODEC}
 
     def fits(self, topic: Topic, value: bytes) -> bool:
-        """The brokers go by the compressed size."""
-        room = self._limit_of(self._connection.name(topic.name)) - _FRAMING_BYTES
+        """The brokers go by the compressed size. Where that is not our codec's, we go by the plain one."""
+        room = self._limit_of(named := self._connection.name(topic.name)) - _FRAMING_BYTES
         if len(value) <= room or len(value) > _LARGEST_VALUE:
             return len(value) <= _LARGEST_VALUE
-        name = self._connection.codec()
+        name = None if named in self._repacked else self._connection.codec()
         return name is not None and len(getattr(codec, f"{name}_encode")(value)) <= room
 
     def refused(self, topic: str, cause: str = "") -> BrokerError:
         """Take note, and return what to raise: `Unreachable` if the next try will send less."""
-        if self._limit_of(topic) <= LEAST_BYTES:
+        if self._limit_of(topic) > LEAST_BYTES:
+            self._refused[topic] = self._stated.get(topic)
+        elif topic not in self._repacked and self._limit_of(topic) == LEAST_BYTES:
+            self._repacked.add(topic)
+        else:
             return BrokerError(
                 f"{topic} refuses a record as too large; its {LIMIT_SETTING} must be {LEAST_BYTES} or more"
             )
-        self._refused[topic] = self._stated.get(topic)
         how = f" ({cause})" if cause else ""
         return Unreachable(f"{topic} refused a record as too large{how}, so those that do not fit will be skipped")
 

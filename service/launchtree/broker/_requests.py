@@ -1,10 +1,11 @@
-"""Producers whose requests a hosted Kafka takes. This relies on aiokafka's internals.
+"""Requests that a hosted Kafka takes, and that create nothing. This relies on aiokafka's internals.
 
 aiokafka puts a batch for each partition of a broker into one request, of any size. A broker that limits requests
 gives no answer to a larger one but hangs up, and aiokafka then sends the same again for ever.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from launchtree.broker._connection import Connection
@@ -24,6 +25,14 @@ def new_producer(connection: Connection, **options: Any) -> Any:
     producer = AIOKafkaProducer(**connection.client_options(), compression_type=connection.codec(), **options)
     producer._sender._send_produce_req = _Requests(producer._sender).send
     return producer
+
+
+def create_no_topic_by_asking(applies: Callable[[], bool] = lambda: True) -> None:
+    """By default, brokers create any topic that a client asks about, with one partition and none of our settings."""
+    from aiokafka import client
+    from aiokafka.protocol.metadata import MetadataRequest
+
+    client.MetadataRequest = lambda topics: MetadataRequest(topics, allow_auto_topic_creation=not applies())
 
 
 class _Requests:

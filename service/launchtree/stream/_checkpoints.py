@@ -125,12 +125,15 @@ async def delete_others(outbox: Outbox, lineage: Lineage, kept: Place) -> None:
             await outbox.send(CHECKPOINTS, key, None, partition)
 
 
-async def read(connection: Connection, places: list[Place]) -> dict[Place, Loaded]:
+async def read(connection: Connection, outbox: Outbox, places: list[Place]) -> dict[Place, Loaded]:
     if not places:
         return {}
     loaded = {}
     async with connected(_new_reader(connection), connection) as reader:
         for place in places:
+            if await outbox.lacks(CHECKPOINTS, place.partition):  # The topic has been created anew, with fewer.
+                loaded[place] = Loaded(from_records(place.name, {}), [])
+                continue
             found = _records(reader, connection, place.partition, place.name, range(place.first, place.last + 1))
             records = {key: record.value async for key, record in found if record.value is not None}
             loaded[place] = Loaded(from_records(place.name, records), [(place.partition, key) for key in records])

@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaError
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable
-from launchtree.broker._record_limits import LEAST_BYTES, LIMIT_SETTING, settings_of
+from launchtree.broker._record_limits import CODEC_SETTING, LEAST_BYTES, LIMIT_SETTING, OUR_CODEC, settings_of
 from launchtree.broker._requests import new_producer
 from launchtree.broker._topics import (
     EVENTS,
@@ -79,9 +79,13 @@ async def _check_topics(admin: Any, connection: Connection, visible: list[Topic]
         name = connection.name(HISTORY.name)
         results.append(("warning", f"{name} is missing or hidden, so no history is kept. {remedy}"))
     wanted = {connection.name(topic.name): topic.settings for topic in visible}
+    logs = {connection.name(topic.name) for topic in (EVENTS, PROGRESS)}
     for name, settings in (await settings_of(admin, wanted)).items():
         for key, harm in _SETTINGS.items():
-            if key in settings and set(settings[key].split(",")) != set(wanted[name][key].split(",")):
+            if key == "cleanup.policy" and name in logs and "compact" in settings.get(key, ""):
+                harm = "all but the last record of each source or job can go unread"
+                results.append(("failed", f"{name} has {key}={settings[key]}, so {harm}. Set it to delete"))
+            elif key in settings and set(settings[key].split(",")) != set(wanted[name][key].split(",")):
                 results.append(
                     ("warning", f"{name} has {key}={settings[key]}, so {harm}. Set it to {wanted[name][key]}")
                 )
@@ -90,7 +94,9 @@ async def _check_topics(admin: Any, connection: Connection, visible: list[Topic]
         if limit < LEAST_BYTES:
             results.append(("failed", f"{has}, and the service needs at least {LEAST_BYTES}. {remedy}"))
         elif limit < MAX_RECORD_BYTES and name in (connection.name(topic.name) for topic in _OF_ANY_SIZE):
-            results.append(("warning", f"{has}, so a record that is larger when compressed is lost. {remedy}"))
+            codec = settings.get(CODEC_SETTING, OUR_CODEC)
+            how = "when compressed" if codec == OUR_CODEC else f"uncompressed, since it has {CODEC_SETTING}={codec},"
+            results.append(("warning", f"{has}, so a record that is larger {how} is lost. {remedy}"))
     return results
 
 

@@ -3,6 +3,7 @@
 aiokafka limits a fetch by its compressed size and a poll by its number of records, and neither bounds memory.
 """
 
+import asyncio
 import struct
 import sys
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from launchtree.stream._settings import MAX_BATCH_BYTES, POLL_BYTES
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._unpacking import Unpacker
 
+_HELD_BYTES = 2**24
 _XERIAL = b"\x82SNAPPY\0"
 _XERIAL_HEADER_BYTES = 16
 _unpacker = Unpacker(MAX_BATCH_BYTES)
@@ -38,6 +40,8 @@ class Fetched(dict[Any, Any]):
         self.room = POLL_BYTES
         self._turns: dict[tuple[str, int], None] = {}
         """The partitions that have been answered, the longest ago first."""
+        self._may_fetch = asyncio.Event()
+        self._may_fetch.set()
         self._fetch, fetcher._proc_fetch_request = fetcher._proc_fetch_request, self._fetch_in_turn
         fetcher._records = self
         _bound_codecs()
@@ -49,6 +53,15 @@ class Fetched(dict[Any, Any]):
             self._turns[partition] = None
             answer.getall = partial(self._take, partition)
         super().__setitem__(partition, answer)
+        self.weigh()
+
+    def weigh(self) -> None:
+        """aiokafka would go on until it held an answer for every partition, however long nobody takes them."""
+        held = (answer._partition_records for answer in self.values() if isinstance(answer, FetchResult))
+        if sum(each._records.size for each in held if each is not None) > _HELD_BYTES:
+            self._may_fetch.clear()
+        else:
+            self._may_fetch.set()
 
     def _take(self, partition: Any, most: int) -> list[Any]:
         answer, records = self[partition], list[Any]()
@@ -61,6 +74,10 @@ class Fetched(dict[Any, Any]):
 
     async def _fetch_in_turn(self, assignment: Any, node: int, request: Any) -> Any:
         """A batch larger than a partition's share is sent only for the first partition that has anything."""
+        try:
+            await self._may_fetch.wait()
+        except asyncio.CancelledError:  # aiokafka expects its fetches to swallow this
+            return False
         places = {partition: place for place, partition in enumerate(self._turns)}
         for topic, wanted in request.topics:
             wanted.sort(key=lambda each, topic=topic: places.get((topic, each[0]), -1))
@@ -70,6 +87,7 @@ class Fetched(dict[Any, Any]):
 class _Batches:
     def __init__(self, records: Any) -> None:
         self.has_next, self._next_batch = records.has_next, records.next_batch
+        self.size: int = records.size_in_bytes()
 
     def next_batch(self) -> "_Batch":
         return _Batch(self._next_batch())

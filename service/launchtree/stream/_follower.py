@@ -164,12 +164,12 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
             self._consume(worker, record)
             owned.offset = record.offset + 1
             if time.monotonic() >= pause_at:
-                owned.note_work(record)
+                owned.note_work(record, self._outbox.brokers_ahead_ns)
                 await worker.publish(None)
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + SLICE_SECONDS
         if records:
-            owned.note_work(records[-1])
+            owned.note_work(records[-1], self._outbox.brokers_ahead_ns)
         caught_up_ns = None
         if (end := consumer.highwater(owned.partition)) is not None:
             # The position also passes transaction markers, which are no records.

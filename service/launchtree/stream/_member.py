@@ -42,6 +42,7 @@ class Member(AIOKafkaConsumer):  # type: ignore[misc]
         """Records by partition, few enough to hold."""
         self._fetched.room = POLL_BYTES
         batches: dict[Any, Sequence[Any]] = await self.getmany(timeout_ms=timeout_ms, max_records=_POLL_RECORDS)
+        self._fetched.weigh()
         return batches
 
     def has_lease(self) -> bool:

@@ -1,7 +1,6 @@
 """The service's one Kafka producer. A record that cannot be delivered is an error, never a silent loss."""
 
 import asyncio
-import random
 import time
 from functools import lru_cache, partial
 from typing import Any
@@ -42,10 +41,8 @@ def is_passing(error: BaseException) -> bool:
 _hash_of = lru_cache(2**14)(murmur2)
 
 
-def partition_of(key: bytes | None, partitions: list[int], available: list[int]) -> int:
+def partition_of(key: bytes, partitions: list[int], available: list[int]) -> int:
     """Kafka's usual choice. aiokafka works the hash out in Python, and our keys come again and again."""
-    if key is None:
-        return random.choice(available or partitions)
     return partitions[int(_hash_of(key) & 0x7FFF_FFFF) % len(partitions)]
 
 
@@ -70,9 +67,14 @@ class Outbox:
     async def partitions_of(self, topic: Topic) -> list[int]:
         return sorted(await self.producer.partitions_for(self._connection.name(topic.name)))
 
-    def sees(self, topic: Topic) -> bool:
-        """Whether the last metadata had it. Only those that have been asked for are in there."""
-        return bool(self.producer.client.cluster.partitions_for_topic(self._connection.name(topic.name)))
+    async def lacks(self, topic: Topic, partition: int) -> bool:
+        if partition in await self.partitions_of(topic):
+            return False
+        return await self.producer.client.force_metadata_update() and partition not in await self.partitions_of(topic)
+
+    def partitions_seen(self, topic: Topic) -> int:
+        """In the last metadata. Only the topics that have been asked for are in there."""
+        return len(self.producer.client.cluster.partitions_for_topic(self._connection.name(topic.name)) or ())
 
     def fits(self, topic: Topic, value: bytes) -> bool:
         return self._limits.fits(topic, value)
@@ -80,11 +82,12 @@ class Outbox:
     async def send(
         self,
         topic: Topic,
-        key: str | bytes | None,
+        key: str | bytes,
         value: bytes | None,
         partition: int | None = None,
         headers: dict[str, Any] | None = None,
     ) -> "asyncio.Future[Any]":
+        """Each record has a key, since a topic that somebody has made compacted refuses others."""
         self._check()
         name = self._connection.name(topic.name)
         delivery: asyncio.Future[Any] = await self.producer.send(

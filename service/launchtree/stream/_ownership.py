@@ -25,6 +25,7 @@ from launchtree.wire._decoding import FrameError
 _log = logging.getLogger(__name__)
 _SAVING_SHARE = 0.02
 """A partition whose state is large is checkpointed less often, so that saving takes no more of the time than this."""
+_CLOCK_ERROR_MS = 1000
 _REFRESH_SECONDS = 3600
 """An idle partition's checkpoint is written again, long before the topic's retention would remove it."""
 
@@ -82,8 +83,11 @@ class Owned(Generic[W]):
     reached_ms: int = 0
     """The time in the log up to which it has been consumed."""
 
-    def note_work(self, record: Any) -> None:
-        self.worked_ms, self.reached_ms = time.time_ns() // 10**6, max(self.reached_ms, record.timestamp)
+    def note_work(self, record: Any, brokers_ahead_ns: int) -> None:
+        """On a topic that keeps producers' timestamps, one from a fast clock would hide all lag."""
+        self.worked_ms = time.time_ns() // 10**6
+        if record.timestamp <= self.worked_ms + brokers_ahead_ns // 10**6 + _CLOCK_ERROR_MS:
+            self.reached_ms = max(self.reached_ms, record.timestamp)
 
     def note_answer(self, fetched_ms: int, brokers_ahead_ns: int) -> int | None:
         """If all has been consumed, returns a time up to which the partition holds nothing more."""
@@ -123,7 +127,7 @@ class Ownership(Generic[W]):
         # Those above a partition with a commit have been added, and the search for their checkpoints would be long.
         highest = max(committed, default=inf)
         places |= await self._of_deleted_topic([n for n in numbers if n < highest and n not in committed | kept])
-        loaded = await checkpoints.read(self._connection, list(places.values()))
+        loaded = await checkpoints.read(self._connection, self._outbox, list(places.values()))
         adopted = {}
         for number in numbers:
             owned = kept.get(number)

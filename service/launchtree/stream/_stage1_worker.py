@@ -73,7 +73,7 @@ class Stage1Worker:
             origin = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
             headers = {"reason": error.reason, "detail": str(error)[:1000], **origin}
             await self._outbox.send(
-                REJECTED, record.key and record.key[:1024], (record.value or b"")[:_BATCH_BYTES], headers=headers
+                REJECTED, (record.key or b"")[:1024], (record.value or b"")[:_BATCH_BYTES], headers=headers
             )
         for job, summaries in self.stage.take_summaries().items():
             await self._send_summaries(job, summaries)

@@ -53,11 +53,17 @@ class TopicWatch:
         return False
 
     async def run(self, outbox: Outbox, stop: asyncio.Event) -> None:
-        """Raises when a topic is gone. The producer's own view costs nothing, but may be a starting broker's."""
-        for topic in self._needed:
-            await outbox.partitions_of(topic)
+        """Raises when a topic or a partition is gone. The producer's view is free, but may be a starting broker's."""
+        counts = {topic: len(await outbox.partitions_of(topic)) for topic in self._needed}
         while not stop.is_set():
-            if not all(map(outbox.sees, self._needed)) and (deleted := await self._deleted()):
+            for topic, count in counts.items():
+                counts[topic] = outbox.partitions_seen(topic) or count
+                if counts[topic] < count:
+                    name = self._connection.name(topic.name)
+                    raise Unreachable(
+                        f"topic {name} has been created anew with {counts[topic]} of its {count} partitions"
+                    )
+            if not all(map(outbox.partitions_seen, self._needed)) and (deleted := await self._deleted()):
                 seconds = self._settings.connect_seconds
                 self._create_at = time.monotonic() + seconds
                 self.trouble = (

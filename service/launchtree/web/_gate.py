@@ -2,6 +2,7 @@
 
 A connection has one period to send a request's head, one for its body and the answer, and one to take that answer and
 begin again. When there is no room, the one that has been quiet longest goes, so a probe or a scrape always gets in.
+Requests that are half read and answers that are not taken share a budget of memory, past which the largest goes.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from aiohttp.typedefs import Handler
 _PERIOD_SECONDS = 90
 """Longer than a scrape interval, and than the minute for which proxies keep an idle connection."""
 _MOST = 4096
+_MOST_BYTES = 2**27
 _OTHER_FILES = 384
 """With those that one turn of the event loop accepts."""
 
@@ -31,6 +33,8 @@ class Gate:
         self._period_seconds = period_seconds
         self._deadlines: dict[asyncio.Transport, float] = {}
         """The nearest first."""
+        self._held: Counter[asyncio.Transport] = Counter()
+        self._held_bytes = 0
         self._server: asyncio.Server | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -41,6 +45,7 @@ class Gate:
                 return await handler(request)
             finally:
                 self._renew(request.transport)
+                self.release(request.transport)
 
         self.middleware = middleware
 
@@ -60,11 +65,21 @@ class Gate:
 
     def admit(self, transport: asyncio.Transport) -> None:
         if len(self._deadlines) >= self._most:
-            self._cut_oldest("limit")
+            self._cut(next(iter(self._deadlines)), "limit")
         self._deadlines[transport] = time.monotonic() + self._period_seconds
 
     def forget(self, transport: asyncio.Transport) -> None:
         self._deadlines.pop(transport, None)
+        self.release(transport)
+
+    def hold(self, transport: asyncio.Transport, size: int) -> None:
+        self._held[transport] += size
+        self._held_bytes += size
+        while self._held_bytes > _MOST_BYTES and len(self._held) > 1:
+            self._cut(max(self._held.keys() - {transport}, key=self._held.__getitem__), "limit")
+
+    def release(self, transport: asyncio.Transport | None) -> None:
+        self._held_bytes -= self._held.pop(transport, 0) if transport else 0
 
     def _renew(self, transport: asyncio.Transport | None) -> None:
         if transport and self._deadlines.pop(transport, None):
@@ -72,11 +87,10 @@ class Gate:
 
     def _sweep(self) -> None:
         while self._deadlines and next(iter(self._deadlines.values())) <= time.monotonic():
-            self._cut_oldest("timeout")
+            self._cut(next(iter(self._deadlines)), "timeout")
         self._timer = asyncio.get_running_loop().call_later(self._period_seconds / 10, self._sweep)
 
-    def _cut_oldest(self, reason: str) -> None:
-        transport = next(iter(self._deadlines))
+    def _cut(self, transport: asyncio.Transport, reason: str) -> None:
         self.forget(transport)
         self.closed[reason] += 1
         transport.abort()
@@ -99,13 +113,16 @@ class _Connection(asyncio.Protocol):
         self._handler.connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        self._gate.hold(self._transport, len(data))
         self._handler.data_received(data)
 
     def eof_received(self) -> bool | None:
         return self._handler.eof_received()
 
     def pause_writing(self) -> None:
+        self._gate.hold(self._transport, self._transport.get_write_buffer_size())
         self._handler.pause_writing()
 
     def resume_writing(self) -> None:
+        self._gate.release(self._transport)
         self._handler.resume_writing()

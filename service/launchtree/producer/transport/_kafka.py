@@ -20,7 +20,7 @@ from typing import Any
 from launchtree.broker._connection import Connection
 from launchtree.broker._diagnosis import diagnose
 from launchtree.broker._errors import BrokerError, is_fatal
-from launchtree.broker._requests import new_producer
+from launchtree.broker._requests import create_no_topic_by_asking, new_producer
 from launchtree.producer.transport._sender import THREAD_NAME
 from launchtree.producer.transport._sinks import TIMEOUT_SECONDS, DeliveryError, Record, Rejected, TooLarge
 from launchtree.wire._limits import MAX_FRAME_BYTES
@@ -49,6 +49,7 @@ def _aiokafka() -> Any:
             # It picks brokers with the global generator, which would change a seeded job's results.
             if vars(module).get("random") is random:
                 vars(module)["random"] = random.Random()
+    create_no_topic_by_asking(lambda: threading.current_thread().name == THREAD_NAME)
     return aiokafka
 
 
@@ -127,7 +128,6 @@ class KafkaSink:
         """Connect, and return the topics that we may see."""
         try:
             await self._producer.start()
-            # Asking for the topic by name would have some brokers create it, with the wrong settings.
             return set((await self._producer.client.fetch_all_metadata()).topics())
         except (_aiokafka().errors.KafkaError, OSError, ValueError) as error:
             if is_fatal(error):
