@@ -44,13 +44,14 @@ def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True, again=(0, (0
     stages, topic = [Stage1(Tallies(), trees=False) for _ in BOTH], []
     outages = [Outages(stage) for stage in stages]
     for at, due, one in sorted(log, key=lambda each: each[0]):
-        if isinstance(one, int):
-            outages[one].advance(START + at)
-            topic.append(Forwarded(1, watermarks={one: outages[one].watermark_ns}, partitions=2))
+        own = one if isinstance(one, int) else one.rank % 2
+        if one is own:
+            outages[own].advance(START + at)
         else:
-            own = one.rank % 2
             outages[own].consume(one, {}, START + at, says * max(0, at - due - one.rank * 400 * MS))
-            topic += [encode_summaries(name, own, each) for name, each in stages[own].take_summaries().items()]
+        topic += [encode_summaries(name, own, each) for name, each in stages[own].take_summaries().items()]
+        if one is own:
+            topic.append(Forwarded(1, watermarks={own: outages[own].watermark_ns}, partitions=2))
     return topic
 
 
@@ -68,6 +69,21 @@ def test_an_outage_changes_no_finding(fault, down, begin, back, reads):
     assert disturbed.verdicts == undisturbed.verdicts
     assert disturbed.attempts == undisturbed.attempts
     assert disturbed.tallies.dropped() == undisturbed.tallies.dropped()
+
+
+@pytest.mark.parametrize("begin", [4.5, 5.5, 6, 6.5, 7.5])
+@pytest.mark.parametrize(("down", "back"), [(BOTH, (60, 64, 62, 61)), (BOTH, (14, 15, 14, 14)), ((0,), (17,) * 4)])
+def test_a_rank_that_fell_silent_as_an_outage_began_is_named(begin, down, back):
+    timed = list(job(Fault("silent", 1, start=12, seconds=15), steps=40))
+    undisturbed = Reader(topic_of(timed))
+    assert [cause for _, _, cause, *_ in undisturbed.verdicts.values()] == ["silent"]
+    assert Reader(topic_of(timed, down, begin, back, says=True)).verdicts == undisturbed.verdicts
+
+
+def test_a_rank_whose_frames_were_dropped_in_an_outage_was_not_silent():
+    timed = job(steps=30, checkpoints=Checkpoints(10, 30, False))
+    kept = [(at, one) for at, one in timed if one.rank or not 3 * SECOND < at < 30 * SECOND]
+    assert Reader(topic_of(kept, BOTH, 3, (60,) * 4, says=True)).verdicts == {}
 
 
 @pytest.mark.parametrize("attached", [False, True])
@@ -124,7 +140,7 @@ def test_a_source_that_does_not_come_back_holds_the_watermark_for_15_seconds():
 
 
 def test_a_source_that_only_paused_holds_nothing_up():
-    assert beating(0, 1, 9).watermark_ns == START + 9 * SECOND
+    assert beating(0, 1, 5).watermark_ns == START + 5 * SECOND
 
 
 @pytest.mark.parametrize("restart", [None, 4])
@@ -151,6 +167,6 @@ def test_a_second_outage_before_all_are_back_is_part_of_the_first():
 
 def test_a_source_that_has_died_is_not_awaited_from_one_gap_to_the_next_for_ever():
     outages = beating(0, 1)
-    for second in range(6, 60, 5):
+    for second in range(4, 60, 4):
         outages.advance(START + second * SECOND)
     assert outages.watermark_ns == START + 56 * SECOND

@@ -4,6 +4,7 @@ Producers keep their frames through an outage, and each sends its own in one bur
 have been silent, and one would have lived through the whole outage before the next began. So where the log has a gap,
 the watermark stays at its start until the sources are back, and two things say when a frame was due: how long its
 producer says that it waited, and its source's own clock since the frame before. Either can only err on the late side.
+Stage 2 is told of each source that has lost frames, or is still not back when the watermark moves on.
 """
 
 from collections.abc import Mapping
@@ -13,8 +14,8 @@ from launchtree.core._stage1 import SourceId, Stage1
 from launchtree.wire._frames import Frame
 
 _GAP_NS = 5 * SECOND_NS // 2
-_LONG_GAP_NS = 10 * SECOND_NS
-"""It can hide a hang of a job that began in it, so sources that nobody has heard yet are awaited too."""
+_LONG_GAP_NS = 5 * SECOND_NS
+"""It can distort the start of a job that began in it, so sources that nobody has heard yet are awaited too."""
 _ON_TIME_NS = SECOND_NS
 _MOST_GAPS = 4
 """So many in a row count as one outage. Without a limit, a dead source could be awaited for ever."""
@@ -51,6 +52,8 @@ class Outages:
                 self._awaited |= self._heard_since(start_ns)
                 self._awaits_newcomers = now_ns - start_ns >= _LONG_GAP_NS
             elif now_ns - end_ns >= min(RECONNECT_NS, 2 * (end_ns - start_ns)):
+                for identity in sorted(self._awaited):
+                    self._stage.note_overdue(identity, self._gap_ns)
                 self._gap_ns = None
         if self._gap_ns is None and is_gap:
             self._awaited, self._gaps = self._heard_since(last_ns - _GAP_NS), 1
@@ -62,6 +65,9 @@ class Outages:
         if self._gap_ns is not None:
             identity = (frame.job, frame.attempt, frame.source)
             due_ns = max(self._gap_ns[0], self._due_ns(identity, frame.sent_ns, arrived_ns, waited_ns))
+            source = self._stage.sources.get(identity)
+            if source and frame.seq > source.memory.seen.last + 1:  # Its producer had to give some up.
+                self._stage.note_overdue(identity, self._gap_ns)
             is_on_time = arrived_ns - due_ns < _ON_TIME_NS
             if is_on_time or frame.ended is not None:
                 self._awaited.discard(identity)

@@ -82,6 +82,12 @@ class Stage1:
             self._forget_ended(arrived_ns)
         self._put_out(frame, source.summary(frame, arrived_ns, missing), trees, outage_ns)
 
+    def note_overdue(self, identity: SourceId, outage_ns: tuple[int, int]) -> None:
+        if source := self.sources.get(identity):
+            last = replace(source.header, seq=source.memory.seen.last)
+            summary = source.summary(last, source.memory.heard_ns, 0)
+            self._put_out(last, replace(summary, overdue=True), [], outage_ns)
+
     def note_gap(self) -> None:
         """Records are gone that an earlier owner may have read. The ids of their trees must not be given again."""
         self._before_gap = {*self.sources, *self.ended}

@@ -14,7 +14,7 @@ from launchtree.core.compare import _members as members
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Job, Life
 from launchtree.core.compare._observations import JobEnded, Observation, TimePassed
-from launchtree.core.compare._presence import Watermarks
+from launchtree.core.compare._presence import Watermarks, note_overdue
 from launchtree.core.compare._table import Ledger
 from launchtree.core.compare.ledger import _entries as entries
 from launchtree.core.compare.life import _attempts as attempts
@@ -144,6 +144,10 @@ class Stage2:
         attempt = summary.attempt
         if JOINING in summary.capabilities:
             attempt = attempts.provisional_attempt(self._by_name.get(name, {}).values(), summary)
+        if summary.overdue:
+            if job := self.jobs.get((name, attempt)):
+                note_overdue(job, summary)
+            return
         job = self.jobs.get((name, attempt)) or self._new_job(name, attempt, summary)
         if job is None:
             self._tallies.job(name).drop("job_limit")

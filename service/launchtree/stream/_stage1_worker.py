@@ -75,11 +75,11 @@ class Stage1Worker:
             await self._outbox.send(
                 REJECTED, (record.key or b"")[:1024], (record.value or b"")[:_BATCH_BYTES], headers=headers
             )
-        for job, summaries in self.stage.take_summaries().items():
-            await self._send_summaries(job, summaries)
         idle_ns = 0 if caught_up_ns is None else caught_up_ns + self._outbox.brokers_ahead_ns
         if idle_ns:
             self._outages.advance(idle_ns)
+        for job, summaries in self.stage.take_summaries().items():
+            await self._send_summaries(job, summaries)
         self.watermark_ns = self._outages.watermark_ns
         before_ns, self._reached_ns = self._reached_ns, self._outages.reached_ns
         timeout_seconds = self._process.settings.source_timeout_seconds

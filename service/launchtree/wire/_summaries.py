@@ -139,6 +139,8 @@ class Summary(Struct, array_like=True, gc=False):
     """By name, whether the watched tensors were free of NaN and Inf at their last snapshots in this frame."""
     outage_ns: tuple[int, int] | None = None
     """The gap in its partition's log that it follows. `arrived_ns` is then when it was due, and in no order."""
+    overdue: bool = False
+    """It repeats the last `seq`, and only says that the silence after it may be due to that outage."""
 
 
 class Forwarded(Struct, array_like=True, gc=False):

@@ -65,6 +65,8 @@ class Member(Struct, gc=False):
     """When that happened, on the job's clock."""
     gone_ns: int | None = None
     """When its witness said that it has gone."""
+    awaited_until_ns: int = 0
+    """If it is not back from an outage."""
 
     @property
     def is_mute(self) -> bool:

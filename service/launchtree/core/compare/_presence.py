@@ -11,6 +11,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from launchtree.core._limits import MAX_CLOCK_STEP_NS, RECONNECT_NS
+from launchtree.core._seen import Seen
 from launchtree.core.compare._job import Job, Life, Member
 from launchtree.wire._dumps import DUMP
 from launchtree.wire._frames import TIMED_OUT
@@ -125,14 +126,13 @@ class Presence:
 
 
 def _may_be_reconnecting(life: Life, member: Member, watermarks: Watermarks) -> bool:
-    """It fell silent together with a rank that has come back since. After an outage, they come one by one."""
+    """It fell silent with an outage, or together with a rank that has come back since. They come one by one."""
     if member.ended is not None or member.is_mute:
         return False
-    gaps = ((life.gap_ns, watermarks.silence_ns), (life.outage_ns, _SHORTEST_SILENCE_NS))
-    now_ns = watermarks.by_partition.get(member.partition, 0)
-    return any(
-        gap and abs(member.heard_ns - gap[0]) < near_ns and now_ns < gap[1] + _RETURN_NS for gap, near_ns in gaps
-    )
+    now_ns, gap_ns = watermarks.by_partition.get(member.partition, 0), life.gap_ns
+    if now_ns < member.awaited_until_ns:
+        return True
+    return bool(gap_ns and abs(member.heard_ns - gap_ns[0]) < watermarks.silence_ns and now_ns < gap_ns[1] + _RETURN_NS)
 
 
 def dated(job: Job, member: Member | None, witnessed: Summary) -> Summary:
@@ -156,8 +156,18 @@ def is_held_up(job: Job, watermarks: Watermarks) -> bool:
     )
 
 
+def note_overdue(job: Job, summary: Summary) -> None:
+    member = job.members.get(summary.rank)
+    if (
+        member is not None
+        and member.source == summary.source
+        and job.seen.get(member.source, Seen()).last == summary.seq
+    ):
+        member.awaited_until_ns = (summary.outage_ns or (0, 0))[1] + _RETURN_NS
+
+
 def note_gap(job: Job, member: Member, summary: Summary, watermarks: Watermarks) -> None:
-    arrived_ns = summary.arrived_ns
+    arrived_ns, member.awaited_until_ns = summary.arrived_ns, 0
     if summary.outage_ns and arrived_ns < summary.outage_ns[1]:
         job.life.outage_ns = summary.outage_ns
     elif member.sent_at is not None and member.heard_ns and arrived_ns - member.heard_ns >= watermarks.silence_ns:

@@ -59,6 +59,7 @@ class Member(Struct, gc=False, kw_only=True):
     ending_ns: int = 0
     gone_ns: int | None = None
     unreached: dict[int, int] = {}
+    awaited_until_ns: int = 0
 
 
 class Match(Struct, gc=False):

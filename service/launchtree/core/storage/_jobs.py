@@ -184,6 +184,7 @@ def _save_member(live: Member, stalled_ns: int | None, stacks: dict[Stack, int])
         ending=live.ending,
         ending_ns=live.ending_ns,
         gone_ns=live.gone_ns,
+        awaited_until_ns=live.awaited_until_ns,
     )
 
 
@@ -220,6 +221,7 @@ def _load_member(saved: stored.Member, stacks: list[Stack]) -> Member:
         ending=saved.ending,
         ending_ns=saved.ending_ns,
         gone_ns=saved.gone_ns,
+        awaited_until_ns=saved.awaited_until_ns,
     )
 
 
