@@ -139,6 +139,21 @@ def test_a_source_that_does_not_come_back_holds_the_watermark_for_15_seconds():
         assert outages.watermark_ns == START + (1 if second < 115 else second) * SECOND
 
 
+def test_a_partition_without_sources_that_is_taken_over_after_an_outage_waits_for_newcomers():
+    outages = Outages(Stage1(Tallies()), START)
+    outages.advance(START + 60 * SECOND)
+    assert outages.watermark_ns == START
+
+
+def test_a_new_replica_learns_of_an_outage_from_a_first_frame_that_waited():
+    outages = Outages(stage := Stage1(Tallies()))
+    for rank, waited in enumerate((20, 50)):
+        outages.consume(frame(0, rank=rank, sent_ns=1), {}, START + 60 * SECOND, waited * SECOND)
+    ((first, second),) = stage.take_summaries().values()
+    assert (first.arrived_ns, second.arrived_ns) == (START + 40 * SECOND, START + 10 * SECOND)
+    assert outages.watermark_ns < START
+
+
 def test_a_source_that_only_paused_holds_nothing_up():
     assert beating(0, 1, 5).watermark_ns == START + 5 * SECOND
 

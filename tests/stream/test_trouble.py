@@ -341,6 +341,20 @@ def test_a_captured_graph_outlasts_the_events_topic_and_no_id_is_given_twice(rep
     assert "going on from its last checkpoint" in third.log
 
 
+def test_state_outlasts_the_events_topic_although_another_partition_has_been_committed_since(replica, topics, prefix):
+    first = replica(partitions=2)
+    topics.send(frame(0, collective(0, (9, 1), thread=1, aging=False)), launches(1), partition=1)
+    wait_until(lambda: topics.read("trees") or topics.read("trees", 1))
+    assert first.stop() == 0
+    topics.administer(lambda admin: admin.delete_topics([f"{prefix}.events"]))
+    wait_until(lambda: topics.committed("events") == (0, None))
+    topics.create({}, partitions=2)
+    topics.commit("events", 0, "")
+    topics.send(frame(2, [ran(1, 500, 505, stream=9)]), partition=1)
+    second = replica()
+    wait_until(lambda: second.total("launchtree_trees_total") == 1)
+
+
 def test_deleting_the_group_alone_has_its_topic_read_afresh(replica, topics, prefix):
     first = replica()
     topics.send(launches(0))

@@ -22,7 +22,9 @@ _MOST_GAPS = 4
 
 
 class Outages:
-    def __init__(self, stage: Stage1) -> None:
+    def __init__(self, stage: Stage1, known_ns: int = 0) -> None:
+        """`known_ns` is a time before any outage that is going on, for a partition with no source to tell that."""
+        self._known_ns = known_ns
         self.reached_ns = 0
         """The log time up to which the partition has been read."""
         self._gap_ns: tuple[int, int] | None = None
@@ -42,7 +44,8 @@ class Outages:
 
     def advance(self, now_ns: int) -> None:
         sources = self._stage.sources
-        last_ns = self.reached_ns or max((source.memory.heard_ns for source in sources.values()), default=now_ns)
+        heard_ns = (source.memory.heard_ns for source in sources.values())
+        last_ns = self.reached_ns or max(heard_ns, default=self._known_ns or now_ns)
         self.reached_ns = max(self.reached_ns, now_ns)
         is_gap = now_ns - last_ns >= _GAP_NS
         if self._gap_ns:
@@ -61,6 +64,8 @@ class Outages:
             self._gap_ns = (last_ns, now_ns) if self._awaited or self._awaits_newcomers else None
 
     def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int, waited_ns: int = 0) -> None:
+        if not self.reached_ns and waited_ns >= _LONG_GAP_NS:  # Nobody knows when this outage began.
+            self._known_ns = 1
         self.advance(arrived_ns)
         if self._gap_ns is not None:
             identity = (frame.job, frame.attempt, frame.source)

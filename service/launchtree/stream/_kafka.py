@@ -159,6 +159,7 @@ class Replica:
                 number: worker.watermark_ns for number, worker in self._workers(0).items() if worker.watermark_ns
             }
             if watermarks:
+                self._process.watermark_ns = min(watermarks.values())
                 partitions = len(await outbox.partitions_of(topics.EVENTS))
                 record = msgspec.msgpack.encode(Forwarded(VERSION, watermarks=watermarks, partitions=partitions))
                 for partition in await outbox.partitions_of(topics.PROGRESS):

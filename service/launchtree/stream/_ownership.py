@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from math import inf
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -124,9 +123,7 @@ class Ownership(Generic[W]):
         committed = await self._committed(numbers)
         kept = {n: parked[n] for n in numbers if n in parked and parked[n].committed == committed.get(n)}
         places = {n: place for n, (_, place) in committed.items() if place and n not in kept}
-        # Those above a partition with a commit have been added, and the search for their checkpoints would be long.
-        highest = max(committed, default=inf)
-        places |= await self._of_deleted_topic([n for n in numbers if n < highest and n not in committed | kept])
+        places |= await self._of_deleted_topic([n for n in numbers if n not in committed | kept])
         loaded = await checkpoints.read(self._connection, self._outbox, list(places.values()))
         adopted = {}
         for number in numbers:

@@ -66,6 +66,8 @@ class Process:
         self.expired: Counter[str] = Counter()
         """Records, by input topic."""
         self.rereads = 0
+        self.watermark_ns = 0
+        """The lowest that its stage 1 last sent."""
         self.backlogs: WeakSet[Backlog] = WeakSet()
         self._began_ns = time.time_ns()
         self._quiet_until: dict[str, float] = {}

@@ -31,7 +31,7 @@ class Stage1Worker:
         self.stage = self.state = Stage1(process.tallies, trees=process.settings.publish_trees)
         self.watermark_ns = 0
         """The time, on the brokers' clock, up to which this partition's summaries have been sent."""
-        self._outages = Outages(self.stage)
+        self._outages = Outages(self.stage, process.watermark_ns)
         self._reached_ns = 0
         self._partition = partition
         self._process = process
