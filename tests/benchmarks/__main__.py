@@ -10,7 +10,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from tests.benchmarks.parts import freshness, importing, publishing, scaling, throughput, views
+from tests.benchmarks.parts import freshness, importing, largest, publishing, scaling, throughput, views
 from tests.benchmarks.results import Run, table
 from tests.benchmarks.yardstick import yardstick
 from tests.components.kafka import Kafka
@@ -20,7 +20,7 @@ PARTS = {
     "growth": scaling.growth,
     "real-time": scaling.real_time,
     "memory": scaling.memory_and_scrape,
-    "stage2": scaling.stage2,
+    "stage2": largest.measure,
     "replicas": scaling.replicas,
     "freshness": freshness.measure,
     "views": views.measure,

@@ -19,6 +19,19 @@ def pace(brokers, topic, records, events_per_second, seconds):
     return asyncio.run(_pace(brokers, topic, records, events_per_second, seconds))
 
 
+def replay(brokers, topic, timed):
+    """Send values to partition 0, each so many nanoseconds after the first."""
+
+    async def send():
+        async with _producer(brokers) as producer:
+            began = time.monotonic()
+            for after_ns, value in timed:
+                await asyncio.sleep(max(0, began + after_ns / 1e9 - time.monotonic()))
+                await producer.send(topic, value, b"", 0)
+
+    asyncio.run(send())
+
+
 def _producer(brokers):
     return AIOKafkaProducer(
         bootstrap_servers=brokers, compression_type="zstd", max_batch_size=2**20, max_request_size=2**24

@@ -63,18 +63,18 @@ class Workload(Struct):
         return Workload(records, trees, self.job_seconds)
 
 
-def simulated(ranks, steps, *, frame_events=None, ended=True, trees=False):
+def simulated(ranks, steps, *, frame_events=None, ended=True, trees=False, attached=False):
     """Every size has the layout of a large job, so a rank's events are the same at 64 ranks as at 4,096."""
 
     def make():
         # With no frame ever due, frames are cut by size alone.
         pace = {"frame_seconds": 1e6} if frame_events else {}
-        scenario = Scenario(ranks, steps, tensor_parallel=8, pipeline_parallel=2, **pace)
+        scenario = Scenario(ranks, steps, tensor_parallel=8, pipeline_parallel=2, attached=attached, **pace)
         with mock.patch("launchtree.simulation._source.FRAME_EVENTS", frame_events or 1000):
             frames = (frame for frame in simulate(scenario) if ended or frame.ended is None)
             return _workload(frames, trees, steps * scenario.step_seconds)
 
-    return _cached(f"simulated-{ranks}x{steps}", "simulation", (frame_events, ended, trees), make)
+    return cached(f"simulated-{ranks}x{steps}", ["simulation"], (frame_events, ended, trees, attached), make)
 
 
 def real_traces(at_least_events):
@@ -86,7 +86,7 @@ def real_traces(at_least_events):
         jobs = (read_paths([folder], job=folder.name, attempt=folder.name) for folder in folders)
         return _workload((frame for job in jobs for frame in job), True)
 
-    once = _cached("real", "importers", [folder.name for folder in folders], make)
+    once = cached("real", ["importers"], [folder.name for folder in folders], make)
     copies = [once.again() for _ in range(max(1, round(at_least_events / once.events)))]
     trees = {source: trees for copy in copies for source, trees in copy.trees.items()}
     return Workload([record for copy in copies for record in copy.records], trees)
@@ -111,8 +111,8 @@ def _workload(frames, with_trees, job_seconds=0):
     return Workload(records, dict(Counter(tree.id.rsplit(":", 2)[0] for tree in found)), job_seconds)
 
 
-def _cached(name, package, settings, make):
-    makers = Path(launchtree.__file__).with_name(package).rglob("*.py")
+def cached(name, packages, settings, make, kind=Workload):
+    makers = [path for package in packages for path in (Path(launchtree.__file__).parent / package).rglob("*.py")]
     stem = f"{name}-{digest([], settings)}"
     path = CACHE / "benchmark-frames" / f"{stem}-{digest(makers)}"
     if not path.exists():
@@ -122,4 +122,4 @@ def _cached(name, package, settings, make):
             stale.unlink()
         path.with_suffix(".part").write_bytes(msgspec.msgpack.encode(make()))
         path.with_suffix(".part").rename(path)
-    return msgspec.msgpack.decode(path.read_bytes(), type=Workload)
+    return msgspec.msgpack.decode(path.read_bytes(), type=kind)

@@ -16,6 +16,7 @@ from launchtree.core.compare._job import Job, Life
 from launchtree.core.compare._observations import JobEnded, Observation, TimePassed
 from launchtree.core.compare._presence import Watermarks, note_overdue
 from launchtree.core.compare._table import Ledger
+from launchtree.core.compare.columns import _batches as batches
 from launchtree.core.compare.ledger import _entries as entries
 from launchtree.core.compare.life import _attempts as attempts
 from launchtree.core.detect._findings import Findings
@@ -181,6 +182,7 @@ class Stage2:
             return
         context = self._context(job)
         job.clock_ns = max(job.clock_ns, now_ns)
+        self._judge(job, batches.match_if_due(job, context), context.tally)
         self._judge(job, matching.close_overdue(job, context), context.tally)
         self._judge(job, entries.close_overdue(job, context), context.tally)
         attempts.decide(job, self.watermarks)
@@ -192,6 +194,8 @@ class Stage2:
 
     def _end(self, job: Job) -> None:
         context = self._context(job)
+        self._judge(job, batches.match(job, context, to_the_last=True), context.tally)
+        job.unmatched = None
         self._judge(job, matching.close_all(job, context), context.tally)
         self._judge(job, entries.close_all(job, context), context.tally)
         attempts.decide(job, self.watermarks, final=True)

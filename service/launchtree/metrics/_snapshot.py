@@ -53,7 +53,7 @@ class Snapshot:
         jobs, running = [job for stage in stage2 for job in stage.running()], statuses(stage2)
         sizes: Counter[str] = Counter(sources=0, jobs=len(jobs))
         if jobs:
-            sizes["open_calls"] = sum(job.open_calls for job in jobs)
+            sizes["open_calls"] = sum(job.open_calls + len(job.unmatched or ()) for job in jobs)
         for name, tally in tallies.jobs.items():
             self._add_counts(name, tally)
         for name, status in running.items():

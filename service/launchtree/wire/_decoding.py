@@ -18,6 +18,7 @@ from launchtree.wire import _readable
 from launchtree.wire._events import KINDS, Communication, Execution, Launch, Operator, OpInfo, Task
 from launchtree.wire._frames import Frame, Progress
 from launchtree.wire._limits import MAX_EVENTS, MAX_FRAME_BYTES, MAX_PROGRESS, VERSION
+from launchtree.wire._packing import ROW
 from launchtree.wire._sharing import share_names, shared
 from launchtree.wire._summaries import Forwarded
 from launchtree.wire._unreached import with_unreached
@@ -81,6 +82,8 @@ def decode_forwarded(data: bytes) -> Forwarded:
     _check_version(record.version)
     share_names(record)
     for summary in record.summaries:
+        if len(summary.rows) % ROW.size:
+            raise FrameError("bad_summary", "its packed calls are cut short")
         if summary.unreached:
             summary.progress, summary.unreached = with_unreached(summary.progress, summary.unreached), {}
     return record

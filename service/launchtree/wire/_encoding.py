@@ -14,6 +14,7 @@ from msgspec.structs import astuple, fields, replace
 from launchtree.wire._events import KINDS, Event
 from launchtree.wire._frames import Frame, Progress
 from launchtree.wire._limits import MAX_TEXT, VERSION
+from launchtree.wire._packing import is_of_large_job, packed
 from launchtree.wire._readable import text_fields, to_readable
 from launchtree.wire._summaries import Forwarded, Summary
 from launchtree.wire._unreached import short_rows, unreached_of
@@ -68,6 +69,7 @@ def encode_rows(frame: Frame, rows: list[Any], table: dict[str, int]) -> bytes:
 
 def encode_summaries(job: str, partition: int, summaries: list[Summary]) -> bytes:
     """A record of the internal topic."""
+    summaries = [packed(s) if is_of_large_job(s) else s for s in summaries]
     short = [replace(s, progress=short_rows(s.progress), unreached=unreached_of(s.progress)) for s in summaries]
     return msgspec.msgpack.encode(Forwarded(VERSION, job, partition, short))
 

@@ -72,6 +72,10 @@ class Call(Struct, array_like=True, gc=False):
     """Its times are those of its rank's wait for it."""
 
 
+CallKind = tuple[str, str | None, int | None, str | None, bool, bool, str]
+"""What many calls have in common: `group`, `op`, `group_size`, `dtype`, `uneven`, `awaited` and the launch's name."""
+
+
 class StepTime(Struct, array_like=True, gc=False):
     """One rank's step: from the end of the last call of the step before to the end of its own."""
 
@@ -141,6 +145,9 @@ class Summary(Struct, array_like=True, gc=False):
     """The gap in its partition's log that it follows. `arrived_ns` is then when it was due, and in no order."""
     overdue: bool = False
     """It repeats the last `seq`, and only says that the silence after it may be due to that outage."""
+    kinds: list[CallKind] = []
+    rows: bytes = b""
+    """Further calls, of those kinds: see `_packing.py`."""
 
 
 class Forwarded(Struct, array_like=True, gc=False):

@@ -86,32 +86,6 @@ def _scrape(service):
     return scraping.result(), max(waits)
 
 
-def stage2(run):
-    rows = []
-    jobs = {run.ranks(1024): job_of_1024(run), run.ranks(4096): simulated(run.ranks(4096), max(4, run.scaled(4)))}
-    with Service(run.kafka, only="events") as first, Service(run.kafka, first.prefix, only="progress") as second:
-        second.wait_ready()
-        _stage2_seconds(first, second, _warm_up())
-        for ranks, workload in jobs.items():
-            calls, seconds = _stage2_seconds(first, second, workload)
-            cores = seconds / workload.job_seconds
-            per_rank = f"{calls / ranks / workload.job_seconds:.0f}"
-            rows.append(
-                (f"{ranks:,}", per_rank, f"{seconds / calls * 1e6:.2f}", f"{cores:.2f}", f"{ranks / cores:,.0f}")
-            )
-    header = ["Ranks", "Trees per rank and second", "CPU µs per tree", "Cores in real time", "Ranks that fill a core"]
-    table("Stage 2 alone", header, rows)
-    run.target("ranks of one job that fill stage 2's core", f"{rows[-1][-1]}, extrapolated from {rows[-1][0]}")
-
-
-def _stage2_seconds(first, second, workload):
-    before = second.counts()["matched_collectives"]
-    with second.stopped():
-        trees, began = first.turn(workload).trees, second.cpu_seconds()
-    second.settle(lambda counts: counts["matched_collectives"] > before and not counts["lag"])
-    return trees, second.cpu_seconds() - began
-
-
 def replicas(run):
     workload = job_of_1024(run).again()
     with Service(run.kafka) as one, Service(run.kafka, one.prefix) as other:

@@ -29,9 +29,14 @@ def job_of_1024(run):
     return simulated(run.ranks(1024), max(8, run.scaled(8)), trees=True)
 
 
+def _attached_job(run):
+    return simulated(run.ranks(1024), max(8, run.scaled(8)), trees=True, attached=True)
+
+
 def measure(run):
     workloads = {
         f"simulator, {run.ranks(1024):,} ranks": job_of_1024(run),
+        f"as attach() sends it, {run.ranks(1024):,} ranks": _attached_job(run),
         "real traces": real_traces(run.scaled(_REAL_EVENTS)),
     }
     with ExitStack() as stack:
@@ -74,10 +79,10 @@ def _compare(run, name, workload, contestants):
 
     for key in ("deployed", "embedded"):
         if key in rates:
-            share = median(shares[key])
-            run.target(f"{CONTESTANTS[key][0]} ({name})", f"{share:.3f} of the yardstick", "≥ 0.08", share >= 0.08)
-    for key, least in (("quix", 1.5), ("plain", 5), ("streams", None)):
+            share, least = median(shares[key]), 0.35 if name == "real traces" else 0.08
+            run.target(f"{CONTESTANTS[key][0]} ({name})", f"{share:.3f} of the yardstick", f"≥ {least}", share >= least)
+    for key, least in (("quix", 2.5), ("streams", 1), ("plain", 5)):
         if key in rates and "stage1" in rates:
             ratio, what = rates["stage1"] / rates[key], f"stage 1 alone over {CONTESTANTS[key][0]} ({name})"
-            run.target(what, f"{ratio:.2f}", f"≥ {least}" if least else "", least and ratio >= least)
+            run.target(what, f"{ratio:.2f}", f"≥ {least}", ratio >= least)
     return rates

@@ -56,4 +56,8 @@ def is_shifted(calls: dict[int, Call]) -> bool:
 
 
 def _may_differ(call: Call) -> bool:
-    return call.uneven or (call.op or "").endswith(("all_to_all", "v"))
+    return sizes_may_differ(call.op, call.uneven)
+
+
+def sizes_may_differ(op: str | None, uneven: bool) -> bool:
+    return uneven or (op or "").endswith(("all_to_all", "v"))

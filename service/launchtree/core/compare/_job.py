@@ -1,9 +1,12 @@
 """What stage 2 knows of one attempt of one job. It is plain data, and holds no judgement."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct, field
 
 from launchtree.core._seen import Seen
 from launchtree.core.compare._alignment import Alignment
+from launchtree.core.compare._rows import Unmatched
 from launchtree.core.compare._table import Account, Ledger, Series
 from launchtree.wire._endings import Ending, Stack
 from launchtree.wire._events import Membership
@@ -124,9 +127,9 @@ class GroupStep(Struct, gc=False):
     late: dict[int, Lateness] = {}
     transfers: dict[Signature, tuple[int, int]] = {}
     """Count and summed time."""
-    worst: dict[int, Call] = {}
+    worst: Mapping[int, Call] = {}
     worst_ns: int = -1
-    latest: dict[int, Call] = {}
+    latest: Mapping[int, Call] = {}
     number: int | None = None
     """The job's step in which it began."""
 
@@ -151,7 +154,7 @@ class Group(Struct, gc=False):
     dtypes: set[str | None] = set()
     has_steps: bool = False
     step: GroupStep = field(default_factory=GroupStep)
-    marks: dict[int, tuple[int, Totals]] = {}
+    marks: Mapping[int, tuple[int, Totals]] = {}
     """Each rank's clock and sums at the end of the last step."""
     caused_ns: dict[int, int] = {}
     alignment: Alignment | None = None
@@ -251,6 +254,8 @@ class Job(Struct, gc=False):
     memberships: dict[str, Membership] = {}
     groups: dict[GroupKey, Group] = {}
     open_calls: int = 0
+    unmatched: Unmatched | None = None
+    """A large job's finished calls, once it takes steps."""
     pipelines: dict[int, int] = {}
     """Ranks that send or receive, as a union-find forest."""
     unknown_peers: bool = False

@@ -10,6 +10,7 @@ from statistics import median_high, median_low
 from launchtree.core.compare._job import Group, GroupStep, Job
 from launchtree.core.compare._observations import LostTime, StepEnded
 from launchtree.core.compare._pipelines import mixes_stages
+from launchtree.core.compare._rows import PackedCalls, PackedMarks
 from launchtree.core.measure._heat import Moment
 from launchtree.core.measure._tallies import JobTally
 from launchtree.wire._collectives import NEED_EVERY_RANK
@@ -17,6 +18,10 @@ from launchtree.wire._summaries import Totals
 
 
 def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, final: bool) -> StepEnded:
+    now, then = step.latest, group.marks
+    if type(now) is PackedCalls and type(then) is PackedMarks and now.places is then.calls.places and not step.late:
+        group.marks, lengths_ns = PackedMarks(now), _lengths_between(then.calls, now)
+        return StepEnded(group, step, final, median_low(lengths_ns.values() or [0]), lengths_ns.keys())
     spent = _spent_in(job, group, step)
     if not spent:
         return StepEnded(group, step, final)
@@ -31,6 +36,15 @@ def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, fi
         rank = next(iter(spent))
         add_caused(job, group.caused_ns, lost, tally, span_ns, (rank, group.marks[rank][0]))
     return StepEnded(group, step, final, span_ns, spent.keys(), lost)
+
+
+def _lengths_between(then: PackedCalls, now: PackedCalls) -> dict[int, int]:
+    """The steps' lengths alone, of what `_spent_in` gives."""
+    return {
+        rank: b[0] + b[1] - a[0] - a[1]
+        for rank, a, b in zip(now.places, then.times(), now.times(), strict=True)
+        if a[2] == b[2]
+    }
 
 
 def _spent_in(job: Job, group: Group, step: GroupStep) -> dict[int, tuple[int, Totals]]:
@@ -60,7 +74,7 @@ def _spent_in(job: Job, group: Group, step: GroupStep) -> dict[int, tuple[int, T
                     now.input_ns - then.input_ns,
                 ),
             )
-    group.marks = marks
+    group.marks = PackedMarks(step.latest) if type(step.latest) is PackedCalls else marks
     return spent
 
 

@@ -29,7 +29,7 @@ _REORDERING_WITH_LOSS = 6
 
 def add_calls(job: Job, rank: int, calls: Iterable[Call], context: Context) -> Observations:
     for call in calls:
-        group = job.groups.get((call.group, call.run > 0)) or (yield from _new_group(job, call, context))
+        group = job.groups.get((call.group, call.run > 0)) or (yield from _group_for(job, call, context))
         number, finished = (call.run, call.seq), call.totals is not None
         match = group.open.get(number)
         if finished:
@@ -72,6 +72,17 @@ def _close_ready(job: Job, group: Group, context: Context) -> Observations:
         yield from _close_oldest(job, group, context)
 
 
+def make_way(job: Job, group: Group, complete: list[Number]) -> bool:
+    """For collectives that are closed elsewhere. False unless heartbeats alone have described what is open."""
+    superseded = {number for number in group.open if number <= complete[-1]}
+    if not superseded.issubset(complete) or any(m.finished or m.disputed_ns is not None for m in group.open.values()):
+        return False
+    for number in superseded:
+        job.open_calls -= len(group.open.pop(number).calls)
+    group.order = sorted(group.open)
+    return True
+
+
 def close_overdue(job: Job, context: Context) -> Observations:
     """As time passes, ranks that were awaited are given up."""
     for group in job.groups.values():
@@ -108,13 +119,17 @@ def drop_group(job: Job, key: GroupKey, context: Context) -> Observations:
     yield GroupEnded(job.groups.pop(key))
 
 
-def _new_group(job: Job, call: Call, context: Context) -> Generator[Observation, None, Group]:
+def new_group(job: Job, key: GroupKey) -> Group:
+    name, captured = key
+    size = job.memberships[name].size if name in job.memberships else None
+    return job.groups.setdefault(key, Group(name, captured, job.heard_ns, size))
+
+
+def _group_for(job: Job, call: Call, context: Context) -> Generator[Observation, None, Group]:
     if len(job.groups) >= MAX_GROUPS_OF_JOB:
         yield from drop_group(job, next(iter(job.groups)), context)
         context.tally.drop("group_evicted")
-    size = job.memberships[call.group].size if call.group in job.memberships else None
-    group = Group(call.group, call.run > 0, job.heard_ns, size)
-    return job.groups.setdefault(group.key, group)
+    return new_group(job, (call.group, call.run > 0))
 
 
 def _close_group(job: Job, group: Group, context: Context) -> Observations:

@@ -8,7 +8,9 @@ from launchtree.core.compare._job import Job, Member
 from launchtree.core.compare._observations import Observations, Reported
 from launchtree.core.compare._pipelines import link
 from launchtree.core.compare._presence import dated, note_gap, note_line
+from launchtree.core.compare._rows import Unmatched
 from launchtree.core.compare._waits import is_unfinished, unfinished
+from launchtree.core.compare.columns import _batches as batches
 from launchtree.core.compare.ledger import _entries as entries
 from launchtree.core.compare.ledger._profile import add_samples
 from launchtree.core.compare.life._outcome import FINISHED
@@ -16,6 +18,7 @@ from launchtree.core.compare.life._pace import change_phase, note_pace
 from launchtree.core.compare.life._reports import note_process, note_witness
 from launchtree.wire._endings import LOST
 from launchtree.wire._frames import TIMED_OUT, WITNESS, WITNESS_SUFFIX
+from launchtree.wire._packing import is_of_large_job, packed, unpacked
 from launchtree.wire._summaries import Call, Summary
 
 
@@ -43,9 +46,11 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
         yield from _apply_witness(job, summary, partition, context)
         return
     if member is None or member.source != summary.source:
+        summary = unpacked(summary)
         if not _may_speak_for(job, member, summary, context):
             return
         if member is not None:
+            yield from batches.match(job, context, to_the_last=True)
             job.replaced.add(member.source)
             job.running -= member.ended is None
             job.life.outcome = job.life.trouble_ns = None
@@ -71,14 +76,29 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
         add_samples(job.ledger, rank, summary.samples)
     if summary.step_times:
         entries.add_steps(job, rank, summary.step_times, context)
-    yield from matching.add_calls(job, rank, summary.calls, context)
-    if summary.step_times:
+    if summary.calls or summary.rows:
+        yield from _add_calls(job, summary, context)
+    if summary.step_times and entries.are_due(job, summary.step_times):
+        yield from batches.match(job, context)  # A step's evidence comes from its collectives.
         yield from entries.close_complete(job, rank, summary.step_times, context)
     if not member.described and member.idle_ns >= SECOND_NS:
         member.described = True
         yield from matching.add_calls(job, rank, _entered_calls(member), context)
-    yield from matching.make_room(job, context)
+    if job.open_calls > context.max_open_calls:
+        yield from matching.make_room(job, context)
     yield Reported(summary)
+
+
+def _add_calls(job: Job, summary: Summary, context: Context) -> Observations:
+    if job.unmatched is None and job.pace.steps and is_of_large_job(summary):
+        job.unmatched = Unmatched(matched_ns=job.clock_ns)
+    summary = unpacked(summary) if job.unmatched is None else packed(summary)
+    if summary.calls:
+        yield from matching.add_calls(job, summary.rank, summary.calls, context)
+    if job.unmatched is not None and summary.rows:
+        batches.add_rows(job.unmatched, summary)
+        if batches.is_full(job.unmatched, context):
+            yield from batches.match(job, context)
 
 
 def _reconsider(job: Job, summary: Summary) -> None:
@@ -131,7 +151,8 @@ def _restart_groups(job: Job, summary: Summary, context: Context) -> Observation
         if again:
             yield from matching.drop_group(job, key, context)
         else:
-            job.groups[key].marks.pop(summary.rank, None)
+            group = job.groups[key]
+            group.marks = {rank: mark for rank, mark in group.marks.items() if rank != summary.rank}
 
 
 def _describe(job: Job, member: Member, summary: Summary) -> None:

@@ -4,16 +4,19 @@ In a collective that needs every rank, all finish together. So the last to arriv
 duration is the transfer time, and each other rank's excess is waiting. No two clocks are compared.
 """
 
+from collections.abc import Iterator, Mapping
+
 from launchtree.core._limits import MAX_SIGNATURES, SECOND_NS
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Group, GroupStep, Job, Lateness, Number, Signature
 from launchtree.core.compare._lost_time import measure_step
-from launchtree.core.compare._observations import Observations
+from launchtree.core.compare._observations import Observations, StepEnded
+from launchtree.core.compare._rows import PackedCalls, PackedMarks
 from launchtree.core.compare._table import Arrival
 from launchtree.wire._collectives import NEED_EVERY_RANK
 from launchtree.wire._summaries import Call
 
-_BUS_FACTORS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
+BUS_FACTORS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
 """Bus bandwidth is algorithm bandwidth times this times (n - 1) / n."""
 _OVERLAPPED = frozenset({"all_reduce", "reduce_scatter", None})
 """Gradients travel like this while the backward pass goes on, so waiting in one need not hold a rank up."""
@@ -29,58 +32,92 @@ def add_match(
 ) -> Observations:
     by_duration = sorted([(call.duration_ns, rank) for rank, call in calls.items()])
     transfer_ns, last_rank = by_duration[0]
-    call = calls[last_rank]
-    signature = (call.op, None if call.uneven else call.bytes)
+    call, middle_ns, longest_ns = calls[last_rank], by_duration[len(calls) // 2][0], by_duration[-1][0]
+    if ended := cut_step(job, group, last_rank, call, context):
+        yield ended
+    if not add_to_step(job, group, number, calls, size, last_rank, call, middle_ns, longest_ns):
+        return
+    if len(calls) == size and call.op != "broadcast":
+        _count_transfer(call, size, context)
+    _add_waiting(job, calls, transfer_ns, context)
+    if 2 * len(calls) > size:
+        _add_lateness(job, group, calls, by_duration)
+
+
+def cut_step(job: Job, group: Group, last_rank: int, call: Call, context: Context) -> StepEnded | None:
+    """End the group's step, if this call of the rank that came last begins the next."""
     length_ns = _length_ns(group, last_rank, call)
-    is_unmarked = call.guessed and not (job.live or group.has_steps or call.starts_step)
-    if _starts_step(group, call, signature, length_ns) and not (is_unmarked and _is_uneventful(group, length_ns)):
-        if job.live and 0 <= length_ns < _SHORTEST_LIVE_STEP_NS and group.step.matches < _MAX_MATCHES:
-            _next_step(group.step)
-        else:
-            yield from end_step(job, group, context)
-    current = group.step
+    if not _starts_step(group, call, length_ns):
+        return None
+    is_unmarked = call.guessed and not (job.live or group.has_steps)
+    if is_unmarked and _is_uneventful(group, length_ns):
+        return None
+    if job.live and 0 <= length_ns < _SHORTEST_LIVE_STEP_NS and group.step.matches < _MAX_MATCHES:
+        _next_step(group.step)
+        return None
+    return next(end_step(job, group, context), None)
+
+
+def add_to_step(
+    job: Job,
+    group: Group,
+    number: Number,
+    calls: Mapping[int, Call],
+    size: int,
+    last_rank: int,
+    call: Call,
+    middle_ns: int,
+    longest_ns: int,
+) -> bool:
+    """`call` is that rank's, and the last two are of all durations. Returns whether ranks wait for each other in it."""
+    current, counts, op, present = group.step, group.counts, call.op, len(calls)
+    signature = (op, None if call.uneven else call.bytes)
     if not current.matches:
-        current.first, current.began_at = number, {rank: c.begin_ns for rank, c in calls.items()}
-        current.number = call.step
+        current.first, current.began_at, current.number = number, _begins_of(calls), call.step
     current.matches += 1
     current.bytes += call.bytes or 0
     current.latest = calls
-    if len(group.counts) >= MAX_SIGNATURES and signature not in group.counts:
-        group.counts.clear()
+    if len(counts) >= MAX_SIGNATURES and signature not in counts:
+        counts.clear()
         current.signatures.clear()
-    group.counts[signature] = group.counts.get(signature, 0) + 1
+    counts[signature] = counts.get(signature, 0) + 1
     current.signatures.add(signature)
     if len(group.dtypes) < MAX_SIGNATURES:
         group.dtypes.add(call.dtype)
     # DDP broadcasts its buffers before each forward pass, so that is where ranks wait for a slow rank 0. A short
     # broadcast alone proves nothing: it counts only beside a collective that needs every rank.
-    if len(calls) < 2 or (call.op not in NEED_EVERY_RANK and call.op != "broadcast"):
-        return
-    current.ops[call.op] = current.ops.get(call.op, 0) + 1
-    if len(calls) == size and call.op != "broadcast":
-        _count_transfer(call, size, context)
+    if present < 2 or (op not in NEED_EVERY_RANK and op != "broadcast"):
+        return False
+    current.ops[op] = current.ops.get(op, 0) + 1
     # In a large group some rank's frame is always lost. That is seldom the last rank's, and never for steps on end.
-    is_enough = len(calls) == size or (job.lost_frames > 0 and len(group.reached) == size <= len(calls) * 4 / 3)
-    if is_enough and call.bytes and call.duration_ns and call.op in _BUS_FACTORS and not call.uneven:
+    is_enough = present == size or (job.lost_frames > 0 and len(group.reached) == size <= present * 4 / 3)
+    if is_enough and call.bytes and call.duration_ns and op in BUS_FACTORS and not call.uneven:
         _add_transfer(current, call, signature)
-    if by_duration[-1][0] > current.worst_ns:
-        current.worst, current.worst_ns = calls, by_duration[-1][0]
-    _add_waiting(job, calls, transfer_ns, context)
-    if call.step is not None and (late_ns := by_duration[len(calls) // 2][0] - transfer_ns) >= _LEAST_LATE_NS:
+    if longest_ns > current.worst_ns:
+        current.worst, current.worst_ns = calls, longest_ns
+    if call.step is not None and (late_ns := middle_ns - call.duration_ns) >= _LEAST_LATE_NS:
         job.ledger.add_arrival(call.step, last_rank, Arrival(late_ns, size, calls))
-    if 2 * len(calls) > size:
-        _add_lateness(job, group, calls, by_duration)
+    return True
 
 
-def end_step(job: Job, group: Group, context: Context, *, final: bool = False) -> Observations:
+def end_step(job: Job, group: Group, context: Context, *, final: bool = False) -> Iterator[StepEnded]:
     step, group.step = group.step, GroupStep()
     if step.matches:
         yield measure_step(job, group, step, context.figures, final=final)
 
 
+def _begins_of(calls: Mapping[int, Call]) -> dict[int, int]:
+    if type(calls) is PackedCalls:
+        return {rank: times[0] for rank, times in zip(calls.places, calls.times(), strict=True)}
+    return {rank: call.begin_ns for rank, call in calls.items()}
+
+
 def _length_ns(group: Group, rank: int, call: Call) -> int:
-    began_at = group.marks[rank][0] if rank in group.marks else group.step.began_at.get(rank, call.begin_ns)
-    previous = group.step.latest.get(rank, call)
+    marks, latest = group.marks, group.step.latest
+    if type(marks) is PackedMarks and type(latest) is PackedCalls and rank in latest.places is marks.calls.places:
+        return latest.end_of(rank) - marks.calls.end_of(rank)
+    began_at = marks[rank][0] if rank in marks else group.step.began_at.get(rank, call.begin_ns)
+    previous = latest.get(rank, call)
     return previous.begin_ns + previous.duration_ns - began_at
 
 
@@ -91,7 +128,7 @@ def _next_step(current: GroupStep) -> None:
         lateness.earlier_ns, lateness.step_ns = lateness.earlier_ns + lateness.step_ns, 0
 
 
-def _starts_step(group: Group, call: Call, signature: Signature, length_ns: int) -> bool:
+def _starts_step(group: Group, call: Call, length_ns: int) -> bool:
     current = group.step
     group.has_steps |= call.starts_step
     if not current.matches:
@@ -102,6 +139,7 @@ def _starts_step(group: Group, call: Call, signature: Signature, length_ns: int)
         return True
     if group.has_steps:
         return False
+    signature = (call.op, None if call.uneven else call.bytes)
     if signature not in current.signatures:
         # Where sizes do not recur, the operation has to do.
         return signature not in group.counts and any(op == call.op for op, _ in current.signatures)
@@ -126,10 +164,10 @@ def _count_transfer(call: Call, size: int, context: Context) -> None:
     """A wait is only the part of a transfer that nothing hid, so it gives no bandwidth."""
     tally = context.figures.collective(call.op, call.bytes)
     tally.transfer.add(call.duration_ns)
-    if call.bytes and call.duration_ns and call.op in _BUS_FACTORS and not call.awaited:
+    if call.bytes and call.duration_ns and call.op in BUS_FACTORS and not call.awaited:
         per_second = call.bytes * SECOND_NS // call.duration_ns
         tally.algorithm_bandwidth.add(per_second)
-        tally.bus_bandwidth.add(per_second * _BUS_FACTORS[call.op] * (size - 1) // size)
+        tally.bus_bandwidth.add(per_second * BUS_FACTORS[call.op] * (size - 1) // size)
 
 
 def _add_transfer(current: GroupStep, call: Call, signature: Signature) -> None:

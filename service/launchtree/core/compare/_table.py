@@ -5,7 +5,7 @@ step has NaN there.
 """
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from msgspec import Struct, field
@@ -53,7 +53,7 @@ class Arrival(Struct, gc=False):
 
     late_ns: int
     size: int
-    calls: dict[int, Call]
+    calls: Mapping[int, Call]
 
 
 class Profile(Struct, gc=False):

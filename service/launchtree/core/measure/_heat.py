@@ -6,7 +6,11 @@ live job they stop at about ten seconds, and the oldest ones then make way.
 """
 
 from array import array
+from collections.abc import Mapping
 from operator import add
+
+import numpy as np
+from numpy.typing import NDArray
 
 from launchtree.wire._summaries import Call
 
@@ -31,7 +35,7 @@ class Heat:
         self._origins: dict[int, int] = {}
         self._latest_ns = 0
 
-    def place(self, calls: dict[int, Call], transfer_ns: int, live: bool) -> tuple["array[float]", int, int]:
+    def place(self, calls: Mapping[int, Call], transfer_ns: int, live: bool) -> tuple["array[float]", int, int]:
         """Where a collective's waiting ended: the column, how far into that, and the time."""
         if not calls.keys() <= self._origins.keys():
             self._admit(calls, live)
@@ -55,6 +59,32 @@ class Heat:
             self.columns[index][slot] += part_ns if part_ns < wait_ns else wait_ns
             index, wait_ns, part_ns = index - 1, wait_ns - part_ns, width_ns
 
+    def times_of(self, ranks: list[int], times_at: list[int]) -> NDArray[np.int64]:
+        origins = self._origins
+        times_ns = np.array([at - origins[rank] for rank, at in zip(ranks, times_at, strict=True)], np.float64)
+        return np.clip(times_ns, -(2**62), 2**62).astype(np.int64)
+
+    def is_past(self, times_ns: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Only `place` can tell where these belong."""
+        return times_ns < (self.first - 1) * self.width_ns
+
+    def spread_all(
+        self, slots: NDArray[np.int64], until_ns: NDArray[np.int64], waits_ns: NDArray[np.int64], live: bool
+    ) -> None:
+        """What `place` and `spread` do, for many waits."""
+        if (latest_ns := int(until_ns.max())) >= self._latest_ns:
+            self._reach(latest_ns, live)
+        width_ns, count = self.width_ns, len(self.slots)
+        indices, parts_ns = np.divmod(np.maximum(until_ns - self.first * width_ns, 0), width_ns)
+        while len(slots):
+            low, high = int(indices.min()), int(indices.max()) + 1
+            added = np.bincount((indices - low) * count + slots, np.minimum(parts_ns, waits_ns), (high - low) * count)
+            for column, each in zip(self.columns[low:high], added.reshape(-1, count), strict=True):
+                np.frombuffer(column, np.float32)[:] += each
+            goes_on = np.flatnonzero((waits_ns > parts_ns) & (indices > 0))
+            slots, indices, waits_ns = slots[goes_on], indices[goes_on] - 1, waits_ns[goes_on] - parts_ns[goes_on]
+            parts_ns = np.full(len(slots), width_ns)
+
     def blame(self, lost_ns: dict[int, int], span_ns: int, end: Moment | None) -> None:
         """Spread what ranks cost evenly over a step, which is the latest unless its end is given."""
         width_ns, since_ns = self.width_ns, self.first * self.width_ns
@@ -67,7 +97,7 @@ class Heat:
             for slot, time_ns in slots:
                 self.caused[index - self.first][slot] += share * time_ns
 
-    def _admit(self, calls: dict[int, Call], live: bool) -> None:
+    def _admit(self, calls: Mapping[int, Call], live: bool) -> None:
         ends = {rank: call.begin_ns + call.duration_ns for rank, call in calls.items()}
         known = next((rank for rank in calls if rank in self._origins), None)
         if known is None:

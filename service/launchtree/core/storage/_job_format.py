@@ -13,7 +13,7 @@ from launchtree.wire._endings import Ending, Stack
 from launchtree.wire._events import Membership
 from launchtree.wire._findings import Finding
 from launchtree.wire._frames import Progress
-from launchtree.wire._summaries import Call, Totals
+from launchtree.wire._summaries import Call, CallKind, Totals
 
 CLOCK_PIECE = "watermarks"
 
@@ -202,6 +202,20 @@ class Life(Struct, gc=False, kw_only=True):
     outage_ns: tuple[int, int] | None = None
 
 
+class Unmatched(Struct, gc=False):
+    """The rows are as in `wire/_packing.py`, and the other bytes are little-endian integers of 64 bits."""
+
+    rows: bytes
+    counts: bytes
+    ranks: bytes
+    kind_counts: bytes
+    own_kinds: bytes
+    left_ranks: bytes
+    left_ns: bytes
+    kinds: list[CallKind]
+    matched_ns: int
+
+
 class Job(Struct, gc=False, kw_only=True):
     name: str
     attempt: str
@@ -244,3 +258,4 @@ class Job(Struct, gc=False, kw_only=True):
     stacks: list[Stack] = []
     ledger: Ledger | None = None
     late_steps: LateSteps | None = None
+    unmatched: Unmatched | None = None

@@ -19,6 +19,7 @@ from launchtree.core.storage import _job_format as stored
 from launchtree.core.storage._ledgers import load_arrivals, load_ledger, save_arrivals, save_ledger
 from launchtree.core.storage._lives import load_life, load_pace, save_life, save_pace
 from launchtree.core.storage._migrations import migrate
+from launchtree.core.storage._rows import load_unmatched, save_unmatched
 from launchtree.wire._endings import Stack
 from launchtree.wire._unreached import short_rows, unreached_of, with_unreached
 
@@ -56,6 +57,7 @@ def save_job(findings: Findings) -> bytes:
         replaced=job.replaced,
         running=job.running,
         open_calls=job.open_calls,
+        unmatched=None if job.unmatched is None else save_unmatched(job.unmatched),
         pipelines=job.pipelines,
         unknown_peers=job.unknown_peers,
         phase_heard_ns=job.phase_heard_ns,
@@ -109,6 +111,7 @@ def load_job(data: bytes, new_findings: Callable[[Job], Findings]) -> Findings:
         replaced=saved.replaced,
         running=saved.running,
         open_calls=saved.open_calls,
+        unmatched=load_unmatched(saved.unmatched) if saved.unmatched else None,
         pipelines=saved.pipelines,
         unknown_peers=saved.unknown_peers,
         phase_heard_ns=saved.phase_heard_ns,
@@ -238,7 +241,7 @@ def _save_group(live: Group, history: History, transfers: Transfers) -> stored.G
         counts=live.counts,
         dtypes=live.dtypes,
         has_steps=live.has_steps,
-        marks=live.marks,
+        marks=dict(live.marks),
         caused_ns=live.caused_ns,
         open={number: stored.Match(m.calls, m.finished, m.disputed_ns) for number, m in live.open.items()},
         round=_save_step(live.step),
@@ -289,9 +292,9 @@ def _save_step(live: GroupStep) -> stored.GroupStep:
         signatures=live.signatures,
         bytes=live.bytes,
         transfers=live.transfers,
-        worst=live.worst,
+        worst=dict(live.worst),
         worst_ns=live.worst_ns,
-        latest=live.latest,
+        latest=dict(live.latest),
         number=live.number,
         late=late,
     )

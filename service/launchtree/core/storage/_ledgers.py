@@ -63,7 +63,7 @@ def load_ledger(saved: stored.Ledger) -> Ledger:
 
 
 def save_arrivals(live: dict[int, Arrival]) -> dict[int, stored.Arrival]:
-    return {rank: stored.Arrival(each.late_ns, each.size, each.calls) for rank, each in live.items()}
+    return {rank: stored.Arrival(each.late_ns, each.size, dict(each.calls)) for rank, each in live.items()}
 
 
 def load_arrivals(saved: dict[int, stored.Arrival]) -> dict[int, Arrival]:

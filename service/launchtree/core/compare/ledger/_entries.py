@@ -62,6 +62,15 @@ def time_recording(job: Job, summary: Summary) -> None:
         life.recorded_ns = life.own_ns or life.recorded_ns
 
 
+def are_due(job: Job, steps: list[StepTime]) -> bool:
+    """Whether `close_complete` may have anything to close, after a rank has added these."""
+    ledger, ranks = job.ledger, max(job.world_size, len(job.members))
+    for s in steps:
+        if s.number in ledger.open and ledger.open[s.number].ranks >= ranks:
+            return True
+    return len(ledger.open) > MAX_OPEN_STEPS or ledger.open_rows > MAX_OPEN_STEP_ROWS
+
+
 def close_complete(job: Job, rank: int, steps: list[StepTime], context: Context) -> Observations:
     """A step that all ranks have reported closes those before it too."""
     ledger, ranks = job.ledger, max(job.world_size, len(job.members))

@@ -66,8 +66,12 @@ def usual_step_ns(job: Job) -> int:
 
 def stalled_ns(job: Job, standstill_ns: int) -> int:
     """For how long the job has stood still, outside any phase, if that is longer than a step can be."""
-    still_ns = 0 if job.phases else max((_still_ns(member) for member in job.members.values()), default=0)
-    return still_ns if job.pace.steps and still_ns >= max(standstill_ns, HUNG_STEPS * usual_step_ns(job)) else 0
+    if job.phases or not job.pace.steps:
+        return 0
+    least_ns = max(standstill_ns, HUNG_STEPS * usual_step_ns(job))
+    idle = [member for member in job.members.values() if (member.sent_at or 0) - member.moved_at >= least_ns]
+    still_ns = max(map(_still_ns, idle), default=0)
+    return still_ns if still_ns >= least_ns else 0
 
 
 def _still_ns(member: Member) -> int:

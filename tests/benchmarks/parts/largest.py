@@ -1,0 +1,103 @@
+"""Stage 2 on one very large job, in real time: what it costs, and whether it still names the culprits."""
+
+import json
+import time
+from collections import defaultdict
+from zlib import crc32
+
+import cramjam
+import msgspec
+from msgspec import Struct
+
+from launchtree.broker._topics import DEFAULT_PARTITIONS
+from launchtree.core._stage1 import Stage1
+from launchtree.core.measure._tallies import Tallies
+from launchtree.simulation._faults import Fault
+from launchtree.simulation._job import EPOCH_NS, timed_frames
+from launchtree.simulation._scenario import Scenario
+from launchtree.wire._encoding import encode_summaries
+from launchtree.wire._summaries import Forwarded
+from tests.benchmarks.contestants import Service, peak_megabytes
+from tests.benchmarks.filling import replay
+from tests.benchmarks.results import table
+from tests.benchmarks.workloads import cached
+
+STRAGGLER, STUCK = 5, 42
+_STEPS, _STARTING_STEPS = 22, 4
+_FETCH_NS, _WATERMARK_NS = 10**8, 5 * 10**8
+_PER_RECORD = 300
+
+
+class Sent(Struct, array_like=True):
+    """A record of the internal topic, compressed."""
+
+    at_ns: int
+    value: bytes
+    summaries: int
+    stretch: str
+
+
+def stage1_output(ranks):
+    """What replicas that keep up would write, if there were enough of them."""
+
+    def make():
+        faults = (Fault("host", STRAGGLER), Fault("hang", STUCK, start=_STEPS - 1))
+        scenario = Scenario(ranks, _STEPS, faults, tensor_parallel=8, pipeline_parallel=2, tail_seconds=16)
+        stage, sent, next_ns, stretch = Stage1(Tallies(), trees=False), [], 0, "starting"
+
+        def send(value, summaries=0):
+            sent.append(Sent(next_ns, bytes(cramjam.zstd.compress(value)), summaries, stretch))
+
+        for at_ns, frame in timed_frames(scenario):
+            while at_ns >= next_ns:
+                by_partition = defaultdict(list)
+                for summary in stage.take_summaries().get(scenario.job, ()):
+                    by_partition[crc32(summary.source.encode()) % DEFAULT_PARTITIONS].append(summary)
+                    if stretch == "starting" and (summary.step or 0) >= _STARTING_STEPS:
+                        stretch = "running"
+                    elif stretch == "running" and (summary.step or 0) >= _STEPS - 1:
+                        stretch = "stuck"
+                for partition, summaries in by_partition.items():
+                    for first in range(0, len(summaries), _PER_RECORD):
+                        part = summaries[first : first + _PER_RECORD]
+                        send(encode_summaries(scenario.job, partition, part), len(part))
+                if next_ns % _WATERMARK_NS == 0:
+                    watermarks = dict.fromkeys(range(DEFAULT_PARTITIONS), EPOCH_NS + next_ns)
+                    send(msgspec.msgpack.encode(Forwarded(1, watermarks=watermarks, partitions=DEFAULT_PARTITIONS)))
+                next_ns += _FETCH_NS
+            stage.consume(frame, {}, EPOCH_NS + int(at_ns))
+        return sent
+
+    return cached(f"summaries-{ranks}", ("simulation", "core/join", "core/measure", "wire"), _STEPS, make, list[Sent])
+
+
+def measure(run):
+    rows, largest = [], run.ranks(16_384)
+    for ranks in dict.fromkeys((64, run.ranks(1024), largest)):
+        sent = stage1_output(ranks)
+        with Service(run.kafka, only="progress", hang_seconds=10) as service:
+            service.wait_ready()
+            _, running, stuck = (_follow(service, sent, each) for each in ("starting", "running", "stuck"))
+            found = sorted((each["kind"], *each["ranks"]) for each in json.loads(service.get("/v1/findings")))
+            megabytes = peak_megabytes(service.process.pid)
+        is_named = found == [("hang", STUCK), ("straggler", STRAGGLER)]
+        cores, cost, behind = running
+        figures = f"{cores:.2f}", f"{cost * 1e6:.0f}", f"{behind:.1f} s", f"{stuck[0]:.2f}", f"{megabytes:.0f} MB"
+        rows.append((f"{ranks:,}", *figures, "both" if is_named else found))
+    header = ["Ranks", "Cores, running", "CPU µs per frame", "Behind at the end", "Cores, stuck", "Peak memory"]
+    table("Stage 2 alone, in real time", [*header, "Culprits named"], rows)
+    most = max(cores, stuck[0])
+    run.target(f"stage 2 at {largest:,} ranks", f"{most:.2f} cores", "≤ 1", most <= 1)
+    run.target("its memory", f"{megabytes:.0f} MB", "≤ 2 GB", megabytes <= 2000)
+    run.target("its straggler and its hang", "named" if is_named else str(found), "named, and nothing else", is_named)
+
+
+def _follow(service, sent, stretch):
+    """CPU seconds for each of the job's seconds and for each frame, and by how long it was behind at the end."""
+    chosen, began = [each for each in sent if each.stretch == stretch], service.cpu_seconds()
+    timed = ((each.at_ns - chosen[0].at_ns, bytes(cramjam.zstd.decompress(each.value))) for each in chosen)
+    replay(service.kafka.brokers, f"{service.prefix}.progress", timed)
+    ended = time.monotonic()
+    service.settle(lambda counts: not counts["lag"] and not counts["backlog"])
+    seconds, job_seconds = service.cpu_seconds() - began, (chosen[-1].at_ns - chosen[0].at_ns + _FETCH_NS) / 1e9
+    return seconds / job_seconds, seconds / sum(each.summaries for each in chosen), time.monotonic() - ended
