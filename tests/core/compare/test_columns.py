@@ -1,20 +1,25 @@
 """A large job's calls are matched as columns, with the results of the general rules."""
 
+import random
 from functools import cache
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from launchtree.core._stage2 import Stage2
 from launchtree.core.compare import _matching
 from launchtree.core.compare.columns import _batches
 from launchtree.core.compare.columns._sorting import order_of
+from launchtree.core.measure._tallies import Tallies
 from launchtree.simulation._faults import Fault
 from launchtree.simulation._scenario import Checkpoints, Restart
 from launchtree.wire import _packing
 from launchtree.wire._decoding import FrameError, decode_forwarded
 from launchtree.wire._encoding import encode_summaries
-from tests.core.stages import Cluster, Stages, job
+from launchtree.wire._summaries import Forwarded
+from tests.core.making import SECOND
+from tests.core.stages import START, Cluster, Stages, job
 
 SPLIT = {"ranks": 8, "tensor_parallel": 2, "pipeline_parallel": 2}
 JOBS = {
@@ -46,13 +51,13 @@ def all_are_large(monkeypatch):
 
 
 def as_columns(monkeypatch, timed, **options):
-    """The cluster, and the share of its calls that took the general rules."""
+    """The cluster, and the share of its finished calls that took the general rules."""
     general, add_calls = [], _matching.add_calls
     with monkeypatch.context() as patch:
         patch.setattr(_packing, "LARGE_JOB_RANKS", 2)
         patch.setattr(_matching, "add_calls", lambda *a: general.extend(a[2]) or add_calls(*a))
         cluster = Cluster(timed, **options)
-    return cluster, len(general) / cluster.tallies.job("simulated").compared_calls
+    return cluster, sum(call.totals is not None for call in general) / cluster.tallies.job("simulated").compared_calls
 
 
 def verdicts(cluster):
@@ -131,6 +136,23 @@ def test_a_call_with_a_time_that_no_row_can_hold_stays_as_it_is():
     summary = next(each for each in summaries_of("healthy") if len(each.calls) > 1)
     odd = summary.calls[0] = replace(summary.calls[0], begin_ns=2**63)
     assert _packing.packed(summary).calls == [odd]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nonsense_in_calls_is_no_fault_and_leaves_no_call_waiting(seed, all_are_large):
+    rng, stage = random.Random(seed), Stage2(Tallies(), {})
+    extremes = [0, 1, 2**41, 2**42, 2**61, 2**62, 2**63 - 1]
+    for number, summary in enumerate(summaries_of("healthy")):
+        now_ns, calls = START + number * SECOND // 16, []
+        for call in summary.calls:
+            field = rng.choice(["begin_ns", "duration_ns", "bytes", "step", *["seq", "run"] * (seed % 2)])
+            odd = replace(call, **{field: rng.choice(extremes)})
+            calls += rng.choices([[call], [odd], [call, odd], []], [100, 4, seed % 3, seed % 3])[0]
+        stage.consume(Forwarded(1, "job", 0, [replace(summary, calls=calls, arrived_ns=now_ns)], {0: now_ns}, 1))
+        if number % 50 == 0:
+            Stage2(Tallies(), {}).restore(*list(stage.pieces())[-1])
+    assert stage.take_fault() is None
+    assert [(each.open_calls, each.unmatched) for each in stage.jobs.values()] == [(0, None)]
 
 
 def test_rows_that_are_cut_short_are_refused():

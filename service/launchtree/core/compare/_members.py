@@ -79,7 +79,7 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
     if summary.calls or summary.rows:
         yield from _add_calls(job, summary, context)
     if summary.step_times and entries.are_due(job, summary.step_times):
-        yield from batches.match(job, context)  # A step's evidence comes from its collectives.
+        yield from batches.match_for_a_step(job, context)
         yield from entries.close_complete(job, rank, summary.step_times, context)
     if not member.described and member.idle_ns >= SECOND_NS:
         member.described = True
@@ -90,7 +90,7 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
 
 
 def _add_calls(job: Job, summary: Summary, context: Context) -> Observations:
-    if job.unmatched is None and job.pace.steps and is_of_large_job(summary):
+    if job.unmatched is None and job.pace.steps and summary.arrived_ns and is_of_large_job(summary):
         job.unmatched = Unmatched(matched_ns=job.clock_ns)
     summary = unpacked(summary) if job.unmatched is None else packed(summary)
     if summary.calls:

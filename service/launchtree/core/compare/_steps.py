@@ -114,7 +114,7 @@ def _begins_of(calls: Mapping[int, Call]) -> dict[int, int]:
 
 def _length_ns(group: Group, rank: int, call: Call) -> int:
     marks, latest = group.marks, group.step.latest
-    if type(marks) is PackedMarks and type(latest) is PackedCalls and rank in latest.places is marks.calls.places:
+    if type(marks) is PackedMarks and type(latest) is PackedCalls and rank in latest.places and rank in marks:
         return latest.end_of(rank) - marks.calls.end_of(rank)
     began_at = marks[rank][0] if rank in marks else group.step.began_at.get(rank, call.begin_ns)
     previous = latest.get(rank, call)

@@ -51,6 +51,12 @@ def match_if_due(job: Job, context: Context) -> Observations:
         yield from match(job, context)
 
 
+def match_for_a_step(job: Job, context: Context) -> Observations:
+    """A step's evidence comes from its collectives. But a few new rows are not worth sorting very many again."""
+    if (unmatched := job.unmatched) is not None and 8 * len(unmatched) >= 9 * len(unmatched.left_ranks):
+        yield from match(job, context)
+
+
 def match(job: Job, context: Context, *, to_the_last: bool = False) -> Observations:
     """With `to_the_last` no call is left. Nor is one if so many wait that the next batch would be full at once."""
     unmatched = job.unmatched

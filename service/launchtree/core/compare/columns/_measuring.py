@@ -130,8 +130,7 @@ def _add_waiting(job: Job, matches: Matches, is_counted: NDArray[np.bool_], figu
 
 def _unshared(job: Job, ranks: Column, begins_at: Column, waits_ns: Column) -> tuple[list[int], Column, Column]:
     """The ranks, each wait's place among them, and each wait without what it shares with its rank's earlier ones."""
-    waiters = np.flatnonzero(np.bincount(ranks))
-    of_waiter = np.searchsorted(waiters, np.arange(waiters[-1] + 1))[ranks]
+    waiters, of_waiter = np.unique(ranks, return_inverse=True)
     zeros_at = np.full(len(waiters), 2**62)
     np.minimum.at(zeros_at, of_waiter, begins_at)
     members = [job.members[rank] for rank in waiters.tolist()]
