@@ -59,23 +59,24 @@ class Heat:
             self.columns[index][slot] += part_ns if part_ns < wait_ns else wait_ns
             index, wait_ns, part_ns = index - 1, wait_ns - part_ns, width_ns
 
-    def times_of(self, ranks: list[int], times_at: list[int]) -> NDArray[np.int64]:
+    def times_of(self, ranks: list[int], times_at: list[int]) -> NDArray[np.float64]:
+        """As floats, since nonsense times pass 64 bits."""
         origins = self._origins
-        times_ns = np.array([at - origins[rank] for rank, at in zip(ranks, times_at, strict=True)], np.float64)
-        return np.clip(times_ns, -(2**62), 2**62).astype(np.int64)
+        return np.array([at - origins[rank] for rank, at in zip(ranks, times_at, strict=True)], np.float64)
 
-    def is_past(self, times_ns: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def is_past(self, times_ns: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Only `place` can tell where these belong."""
-        return times_ns < (self.first - 1) * self.width_ns
+        return times_ns < float((self.first - 1) * self.width_ns)
 
     def spread_all(
-        self, slots: NDArray[np.int64], until_ns: NDArray[np.int64], waits_ns: NDArray[np.int64], live: bool
+        self, slots: NDArray[np.int64], until_ns: NDArray[np.float64], waits_ns: NDArray[np.int64], live: bool
     ) -> None:
         """What `place` and `spread` do, for many waits."""
         if (latest_ns := int(until_ns.max())) >= self._latest_ns:
             self._reach(latest_ns, live)
         width_ns, count = self.width_ns, len(self.slots)
-        indices, parts_ns = np.divmod(np.maximum(until_ns - self.first * width_ns, 0), width_ns)
+        shown_ns = np.clip(until_ns - float(self.first * width_ns), 0, len(self.columns) * width_ns - 1)
+        indices, parts_ns = np.divmod(shown_ns.astype(np.int64), width_ns)
         while len(slots):
             low, high = int(indices.min()), int(indices.max()) + 1
             added = np.bincount((indices - low) * count + slots, np.minimum(parts_ns, waits_ns), (high - low) * count)
