@@ -212,6 +212,8 @@ class Hang(Detector):
         if not verdict.ranks or _how_far_gone(self.why) == _ENDED:
             return None
         members, watermarks = self.job.members, self.watermarks
+        if not self.job.lines and all(watermarks.is_reporting(members[r]) for r in verdict.ranks if r in members):
+            return None  # A diagnosis goes through all ranks.
         waiting = [rank for rank in stuck if watermarks.is_reporting(members[rank]) and any(unfinished(members[rank]))]
         again = self._diagnose(waiting) if waiting else None
         if again is None or not again.culprits or set(again.culprits) - set(verdict.ranks):
