@@ -80,6 +80,13 @@ def test_a_rank_that_fell_silent_as_an_outage_began_is_named(begin, down, back):
     assert Reader(topic_of(timed, down, begin, back, says=True)).verdicts == undisturbed.verdicts
 
 
+def test_a_rank_that_falls_silent_soon_after_a_short_outage_in_which_its_job_began_is_named():
+    timed = list(job(Fault("silent", 2, seconds=15)))
+    undisturbed = Reader(topic_of(timed))
+    assert [cause for _, _, cause, *_ in undisturbed.verdicts.values()] == ["silent"]
+    assert Reader(topic_of(timed, BOTH, 0.2, (4,) * 4, says=True)).verdicts == undisturbed.verdicts
+
+
 def test_a_rank_whose_frames_were_dropped_in_an_outage_was_not_silent():
     timed = job(steps=30, checkpoints=Checkpoints(10, 30, False))
     kept = [(at, one) for at, one in timed if one.rank or not 3 * SECOND < at < 30 * SECOND]

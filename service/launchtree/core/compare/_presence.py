@@ -173,7 +173,7 @@ def note_gap(job: Job, member: Member, summary: Summary, watermarks: Watermarks)
     elif member.sent_at is not None and member.heard_ns and arrived_ns - member.heard_ns >= watermarks.silence_ns:
         job.life.gap_ns = member.heard_ns, arrived_ns
     elif not member.heard_ns and job.life.outage_ns and arrived_ns < job.life.outage_ns[1] + _RETURN_NS:
-        job.life.gap_ns = job.life.outage_ns[0], arrived_ns
+        job.life.gap_ns = (job.life.gap_ns or (0, 0))[0], arrived_ns  # It may be catching up, but never fell silent.
 
 
 def note_line(job: Job, member: Member, sent_at: int) -> None:
