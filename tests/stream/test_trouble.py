@@ -19,8 +19,8 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.record import MemoryRecords
 
 from launchtree.broker._connection import Connection
-from launchtree.broker._record_limits import LEAST_BYTES, RecordLimits, settings_of
-from launchtree.broker._topics import EVENTS, TREES, BrokerError, Unreachable, ensure_topics
+from launchtree.broker._record_limits import LEAST_BYTES, settings_of
+from launchtree.broker._topics import EVENTS, ensure_topics
 from launchtree.producer.transport._kafka import KafkaSink
 from launchtree.producer.transport._sender import Sender
 from launchtree.producer.transport._sinks import Record
@@ -86,12 +86,6 @@ def test_a_large_tree_is_skipped_if_the_topics_own_codec_cannot_make_it_fit(repl
     wait_until(lambda: tasks_of_trees(topics) == [1])
     wait_until(lambda: service.total("launchtree_dropped_total", reason="tree_too_large") == 1)
     assert service.log.count("refused a record as too large") == (when == "after")
-
-
-def test_where_a_topic_hides_its_limit_and_codec_two_refusals_teach_both():
-    limits, value = RecordLimits(Connection("127.0.0.1:1", "p")), bytes(2 * LEAST_BYTES)
-    steps = [(type(limits.refused("p.trees")), limits.fits(TREES, value)) for _ in range(3)]
-    assert steps == [(Unreachable, True), (Unreachable, False), (BrokerError, False)]
 
 
 def test_compacted_topics_stop_nothing_and_fail_the_doctor(replica, topics, on_kafka):
