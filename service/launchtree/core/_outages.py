@@ -43,9 +43,7 @@ class Outages:
         return self._gap_ns[0] if self._gap_ns else self.reached_ns
 
     def advance(self, now_ns: int) -> None:
-        sources = self._stage.sources
-        heard_ns = (source.memory.heard_ns for source in sources.values())
-        last_ns = self.reached_ns or max(heard_ns, default=self._known_ns or now_ns)
+        last_ns = self.reached_ns or self._last_heard_ns(self._known_ns or now_ns)
         self.reached_ns = max(self.reached_ns, now_ns)
         is_gap = now_ns - last_ns >= _GAP_NS
         if self._gap_ns:
@@ -90,6 +88,9 @@ class Outages:
             return arrived_ns - waited_ns
         heard_ns = source.memory.heard_ns
         return max(heard_ns, min(heard_ns + sent_ns - source.join.clock_ns, arrived_ns - waited_ns))
+
+    def _last_heard_ns(self, default_ns: int) -> int:
+        return max((source.memory.heard_ns for source in self._stage.sources.values()), default=default_ns)
 
     def _heard_since(self, since_ns: int) -> set[SourceId]:
         return {

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from launchtree.wire._summaries import Call, CallKind, HostSide, Summary, Totals
 
 LARGE_JOB_RANKS = 128
-"""Below this, NumPy's cost for each batch outweighs its gain."""
+"""Smaller jobs are spared NumPy's fixed cost for each batch. Where the two break even has not been measured."""
 KIND, RUN, SEQ, BYTES, STARTS_STEP, STEP, BEGIN, DURATION, DISTURBANCES = range(9)
 """Then follow the other totals, and the host's side."""
 WIDTH = 19

@@ -11,7 +11,7 @@ from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Job
 from launchtree.core.compare._lost_time import add_caused
 from launchtree.core.compare._observations import Observations, StepAccounted
-from launchtree.core.compare._table import EXPOSED, ROWS, WINDOW, OpenStep, Profile, Step, Times
+from launchtree.core.compare._table import EXPOSED, ROWS, WINDOW, Ledger, OpenStep, Profile, Step, Times
 from launchtree.core.compare.ledger import _series as series
 from launchtree.core.compare.ledger._goodput import HANG, SETUP, steps_ns_of
 from launchtree.core.compare.ledger._losses import lost_by_rank, middle, transfer_of
@@ -64,21 +64,16 @@ def time_recording(job: Job, summary: Summary) -> None:
 
 def are_due(job: Job, steps: list[StepTime]) -> bool:
     """Whether `close_complete` may have anything to close, after a rank has added these."""
-    ledger, ranks = job.ledger, max(job.world_size, len(job.members))
-    for s in steps:
-        if s.number in ledger.open and ledger.open[s.number].ranks >= ranks:
-            return True
-    return len(ledger.open) > MAX_OPEN_STEPS or ledger.open_rows > MAX_OPEN_STEP_ROWS
+    return bool(_complete(job, steps)) or _is_full(job.ledger)
 
 
 def close_complete(job: Job, rank: int, steps: list[StepTime], context: Context) -> Observations:
     """A step that all ranks have reported closes those before it too."""
-    ledger, ranks = job.ledger, max(job.world_size, len(job.members))
-    complete = [s.number for s in steps if s.number in ledger.open and ledger.open[s.number].ranks >= ranks]
+    ledger, complete = job.ledger, _complete(job, steps)
     if complete and (job.world_size or ledger.closed >= 0):
         ends = {s.number: (rank, s.begin_ns + s.length_ns) for s in steps}
         yield from _close_until(job, max(complete), context, ends)
-    if len(ledger.open) > MAX_OPEN_STEPS or ledger.open_rows > MAX_OPEN_STEP_ROWS:
+    if _is_full(ledger):
         oldest = sorted(ledger.open)[: len(ledger.open) // 4 + 1]
         context.tally.drop("step_evicted", len(oldest))
         yield from _close_until(job, oldest[-1], context)
@@ -101,6 +96,15 @@ def start_again(job: Job, context: Context) -> Observations:
     """The job was restarted without a new attempt, so its steps count from the start."""
     yield from close_all(job, context)
     job.ledger.closed, job.ledger.spans = -1, {}
+
+
+def _complete(job: Job, steps: list[StepTime]) -> list[int]:
+    ledger, ranks = job.ledger, max(job.world_size, len(job.members))
+    return [s.number for s in steps if s.number in ledger.open and ledger.open[s.number].ranks >= ranks]
+
+
+def _is_full(ledger: Ledger) -> bool:
+    return len(ledger.open) > MAX_OPEN_STEPS or ledger.open_rows > MAX_OPEN_STEP_ROWS
 
 
 def _close_until(job: Job, last: int, context: Context, ends: Mapping[int, Moment] = {}) -> Observations:
