@@ -6,6 +6,15 @@ PORT ?= 9092
 WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+NATIVE := $(VENV)/.native
+CRATE := --manifest-path service/native/Cargo.toml
+
+# Rust is optional. HAS_RUST is empty without a linker, or without a cargo as new as the crate asks for.
+RUST_VERSION := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' service/native/Cargo.toml)
+HAS_RUST := $(shell command -v cc >/dev/null && cargo --version 2>/dev/null \
+	| awk -F '[ .]' '$$2 * 1000 + $$3 >= $(subst ., * 1000 + ,$(RUST_VERSION))')
+HAS_RUST_LINTS := $(and $(HAS_RUST),$(shell { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 && echo yes))
+ENGINE := $(INSTALLED) $(if $(HAS_RUST),$(NATIVE))
 
 # The tests start hundreds of Pythons, which would each compile all that they import.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,14 +26,29 @@ setup: $(INSTALLED)
 demo: $(INSTALLED)
 	@$(BIN)/launchtree demo $(ARGS)
 
-test: $(INSTALLED) $(and $(shell command -v mvn),$(shell command -v java),kafka)
+test: $(ENGINE) $(and $(shell command -v mvn),$(shell command -v java),kafka)
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
+.PHONY: native lint-native rust
+native: rust $(NATIVE)
+
+rust:
+	$(if $(HAS_RUST),,$(error Rust $(RUST_VERSION) or later and cc are needed: install rustup and gcc, then run `rustup default stable`))
+
+$(NATIVE): $(INSTALLED) $(shell find service/native -name target -prune -o -type f ! -name Cargo.lock -print)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --disable-pip-version-check --no-deps \
+		--no-build-isolation --force-reinstall ./service/native
+	@touch $@
+
+lint-native: rust $(INSTALLED)
+	cargo fmt $(CRATE) --check
+	PYO3_PYTHON="$(abspath $(BIN))/python" cargo clippy $(CRATE) --quiet -- -D warnings
+
 .PHONY: long
-long: kafka torch
+long: $(ENGINE) kafka torch
 	$(BIN)/python -m pytest -m long $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) $(if $(HAS_RUST_LINTS),lint-native)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
@@ -33,19 +57,20 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
+	$(if $(HAS_RUST_LINTS),cargo fmt $(CRATE))
 
-evaluate: $(INSTALLED)
+evaluate: $(ENGINE)
 	$(BIN)/python -m tests.evaluation $(ARGS)
 
 .PHONY: chaos backlog
-backlog: kafka
+backlog: $(ENGINE) kafka
 	$(BIN)/python -m tests.soak.backlog $(ARGS)
 
-chaos: kafka
+chaos: $(ENGINE) kafka
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 .PHONY: incidents frameworks
-incidents: frameworks
+incidents: $(ENGINE) frameworks
 	$(BIN)/python -m tests.incidents $(ARGS)
 
 frameworks: torch
@@ -53,14 +78,14 @@ frameworks: torch
 		--requirement tests/incidents/frameworks.txt
 
 .PHONY: fuzz soak
-fuzz: $(INSTALLED)
+fuzz: $(ENGINE)
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-soak: $(INSTALLED)
+soak: $(ENGINE)
 	$(BIN)/python -m tests.soak $(ARGS)
 
 .PHONY: benchmark
-benchmark: kafka
+benchmark: $(ENGINE) kafka
 	@$(BIN)/python -m tests.benchmarks $(ARGS)
 
 docs: $(INSTALLED)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from launchtree.core import _native
 from tests.components.alertmanager import Alertmanager
 from tests.components.kafka import JARS, Brokers, Kafka
 from tests.components.prometheus import Prometheus
@@ -30,6 +31,32 @@ def _require_kafka():
     _program("java", "default-jre-headless maven")
     if not JARS.is_dir():
         _missing("Kafka", "run `make kafka`, which needs Maven and Java 17 or later")
+
+
+_ON_BOTH = ("join", "measure", "storage", "test_bounds.py", "test_takeover.py", "test_checkpoints.py")
+"""The folders and files of `tests/core` and `tests/release` that run once with each stage 1."""
+
+
+def pytest_generate_tests(metafunc):
+    area, *rest = metafunc.definition.path.relative_to(Path(__file__).parent).parts
+    if area in ("core", "release") and rest[0] in _ON_BOTH:
+        metafunc.parametrize("_stage1", ["python", "native"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _stage1(request):
+    """Other tests use the native one if it has been built."""
+    chosen = getattr(request, "param", None)
+    if chosen == "native":
+        request.getfixturevalue("native")
+    elif chosen == "python":
+        request.getfixturevalue("monkeypatch").setattr("launchtree.core._native.WHY_MISSING", "this test is of Python")
+
+
+@pytest.fixture(scope="session")
+def native():
+    if _native.WHY_MISSING:
+        _missing("The native stage 1", "run `make native`, which needs Rust")
 
 
 @pytest.fixture(scope="session")

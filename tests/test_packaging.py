@@ -1,4 +1,4 @@
-"""Installed away from this checkout, with nothing but its declared dependencies, `launchtree demo` works,
+"""Installed away from this checkout, with no Rust and nothing but its declared dependencies, `launchtree demo` works,
 and with fewer still `launchtree run`."""
 
 import importlib.util
@@ -6,8 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import urllib.request
 import venv
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from packaging.requirements import Requirement
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.components import wait_until
+from tests.components.rust import path_with_rust
 from tests.serving import Service
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -86,11 +89,21 @@ def check_demo(program, folder):
     assert "all_reduce" in output.read_text()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _no_rust(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", path_with_rust(tmp_path_factory.mktemp("no-rust") / "bin"))
+        yield
+
+
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The working tree's package, committed to a repository of its own."""
     folder = tmp_path_factory.mktemp("repository")
-    shutil.copytree(ROOT / "service", folder / "service", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "service", folder / "service", ignore=shutil.ignore_patterns("__pycache__", "target"))
+    (folder / "service/native/target").mkdir()
+    for left_by_cargo in ("target/built", "Cargo.lock"):
+        (folder / "service/native" / left_by_cargo).touch()
     for file in filter(Path.is_file, ROOT.iterdir()):
         if file.name != ".git":
             shutil.copy(file, folder)
@@ -110,6 +123,23 @@ def wheel(repository, tmp_path_factory):
 
 def test_the_demo_works_from_a_wheel_built_from_the_source_archive(wheel, tmp_path):
     check_demo(install(wheel, tmp_path / "venv"), tmp_path)
+
+
+def test_the_wheel_holds_no_crate_and_the_source_archive_nothing_built(wheel):
+    assert wheel.name.endswith("-py3-none-any.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert [name for name in archive.namelist() if re.search(r"(^|/)native/|Cargo|\.(rs|so)$", name)] == []
+    with tarfile.open(next(wheel.parent.glob("*.tar.gz"))) as archive:
+        crate = {name.partition("/service/native/")[2].split("/")[0] for name in archive.getnames()}
+    assert {"Cargo.toml", "src"} <= crate and not {"Cargo.lock", "target"} & crate
+
+
+def test_installed_from_its_folder_it_serves_in_python_and_says_why(repository, tmp_path, monkeypatch):
+    program = install(repository, tmp_path / "venv", "hatchling", *dependencies("hatchling"))
+    monkeypatch.setattr("tests.serving.COMMAND", [program])
+    with Service() as service:
+        assert "stage 1 runs in Python: launchtree-native is not installed" in service.log
+        assert service.total("launchtree_stage1_info", implementation="python") == 1
 
 
 @pytest.mark.parametrize("way", ["url", "brokers"])

@@ -10,6 +10,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
+from launchtree.core._native import WHY_MISSING
 from tests.benchmarks.parts import freshness, importing, largest, publishing, scaling, throughput, views
 from tests.benchmarks.results import Run, table
 from tests.benchmarks.yardstick import yardstick
@@ -44,6 +45,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     parts, failed = options.only or list(PARTS), []
     print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores", end=", ")
+    print(f"stage 1 in Python, since {WHY_MISSING}" if WHY_MISSING else "native stage 1", end=", ")
     print(f"load average {os.getloadavg()[0]:.1f}; --rounds {options.rounds} --scale {options.scale:g}", flush=True)
     with tempfile.TemporaryDirectory(prefix="launchtree-benchmark-") as folder, ExitStack() as stack:
         run = Run(Kafka(folder), options.rounds, options.scale, options.large, options.without)

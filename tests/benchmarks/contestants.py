@@ -135,11 +135,11 @@ class Contestant:
 class Service(Contestant):
     """`launchtree serve`. Its session and its patience with silent ranks are long, since it is stopped at times."""
 
-    def __init__(self, kafka, prefix=None, *, only=None, embedded=False, hang_seconds=600):
+    def __init__(self, kafka, prefix=None, *, only=None, embedded=False, native=True, hang_seconds=600):
         address, prefix = f"127.0.0.1:{free_port()}", None if embedded else prefix or new_topics(kafka)
         self.url = f"http://{address}"
         command = [sys.executable, "-m", *(["tests.benchmarks.one_stage", only] if only else ["launchtree"]), "serve"]
-        command += ["--listen", address, "--hang-seconds", hang_seconds]
+        command += ["--listen", address, "--hang-seconds", hang_seconds, "--native" if native else "--no-native"]
         if not embedded:
             command += ["--brokers", kafka.brokers, "--prefix", prefix, "--session-seconds", 120]
         super().__init__(kafka, prefix, command)

@@ -20,16 +20,27 @@ def pace(brokers, topic, records, events_per_second, seconds):
 
 
 def replay(brokers, topic, timed):
-    """Send values to partition 0, each so many nanoseconds after the first."""
+    """Send values to partition 0, each so many nanoseconds after the first.
+
+    They are compressed beforehand, as by other machines: that is half a core, which the one under test would feel.
+    """
 
     async def send():
         async with _producer(brokers) as producer:
+            batches = [(after_ns, _batch_of(producer, value)) for after_ns, value in timed]
             began = time.monotonic()
-            for after_ns, value in timed:
+            for after_ns, batch in batches:
                 await asyncio.sleep(max(0, began + after_ns / 1e9 - time.monotonic()))
-                await producer.send(topic, value, b"", 0)
+                await producer.send_batch(batch, topic, partition=0)
 
     asyncio.run(send())
+
+
+def _batch_of(producer, value):
+    batch = producer.create_batch()
+    batch.append(key=b"", value=value, timestamp=None)
+    batch._build()
+    return batch
 
 
 def _producer(brokers):

@@ -19,14 +19,19 @@ from tests.core.stages import START, job
 BOTH = (0, 1)
 
 
-def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True, again=(0, (0,) * 4), says=False):
+def topic_of(
+    timed, down=(), begin=0, back=(0,) * 4, *, reads=True, again=(0, (0,) * 4), says=False, apart=False, paused=(0, 0)
+):
     """Even ranks and odd ranks have a partition each. Those `down` are so from `begin` until a rank is `back`.
 
     Unless stage 1 `reads` meanwhile, it gets to all of it afterwards. `again` is a second `begin` and `back`.
     If a producer `says` how long a frame waited, that is without the last 0.4 s for each of its rank's number.
+    With `apart` each rank has its own partition. While stage 1 is `paused`, it learns of no idle partition.
     """
+    count = 4 if apart else 2
     ticks = range(-2 * SECOND, 200 * SECOND, SECOND // 2)
-    log = [(at, at, one) for at in ticks for one in BOTH if reads or not 0 < at <= 150 * SECOND]
+    log = [(at, at, one) for at in ticks for one in range(count) if reads or not 0 < at <= 150 * SECOND]
+    log = [each for each in log if not paused[0] < each[0] / SECOND < paused[1]]
     timed = list(timed)
     dues = accumulate((int(at) for at, _ in timed), max)
     timed = [(due, due, one) for due, (_, one) in zip(dues, timed, strict=True)]
@@ -34,24 +39,24 @@ def topic_of(timed, down=(), begin=0, back=(0,) * 4, *, reads=True, again=(0, (0
         log = [(at, due, one) for at, due, one in log if one not in down or not since < at / SECOND < min(until)]
         timed = [
             (
-                until[one.rank] * SECOND if one.rank % 2 in down and since < at / SECOND < until[one.rank] else at,
+                until[one.rank] * SECOND if one.rank % count in down and since < at / SECOND < until[one.rank] else at,
                 due,
                 one,
             )
             for at, due, one in timed
         ]
     log += timed
-    stages, topic = [Stage1(Tallies(), trees=False) for _ in BOTH], []
+    stages, topic = [Stage1(Tallies(), trees=False) for _ in range(count)], []
     outages = [Outages(stage) for stage in stages]
     for at, due, one in sorted(log, key=lambda each: each[0]):
-        own = one if isinstance(one, int) else one.rank % 2
+        own = one if isinstance(one, int) else one.rank % count
         if one is own:
             outages[own].advance(START + at)
         else:
             outages[own].consume(one, {}, START + at, says * max(0, at - due - one.rank * 400 * MS))
         topic += [encode_summaries(name, own, each) for name, each in stages[own].take_summaries().items()]
         if one is own:
-            topic.append(Forwarded(1, watermarks={own: outages[own].watermark_ns}, partitions=2))
+            topic.append(Forwarded(1, watermarks={own: outages[own].watermark_ns}, partitions=count))
     return topic
 
 
@@ -85,6 +90,32 @@ def test_a_rank_that_falls_silent_soon_after_a_short_outage_in_which_its_job_beg
     undisturbed = Reader(topic_of(timed))
     assert [cause for _, _, cause, *_ in undisturbed.verdicts.values()] == ["silent"]
     assert Reader(topic_of(timed, BOTH, 0.2, (4,) * 4, says=True)).verdicts == undisturbed.verdicts
+
+
+@pytest.mark.parametrize("seconds", [15, 25])
+@pytest.mark.parametrize(
+    ("down", "begin", "back"), [(BOTH, 0.7, (5, 5, 5, 3)), ((0,), 1, (7,) * 4), (BOTH, 3, (6,) * 4)]
+)
+def test_a_rank_that_is_back_from_a_short_outage_and_says_no_more_is_silent(down, begin, back, seconds):
+    timed = list(job(Fault("silent", 2, start=6, seconds=seconds)))
+    undisturbed = Reader(topic_of(timed))
+    assert [cause for _, _, cause, *_ in undisturbed.verdicts.values()] == ["silent"]
+    assert Reader(topic_of(timed, down, begin, back, says=True)).verdicts == undisturbed.verdicts
+
+
+@pytest.mark.parametrize("kind", ["hang", "transfer", "mismatch"])
+def test_a_partition_that_a_job_has_no_rank_in_hides_no_hang_after_an_outage(kind):
+    timed = list(job(Fault(kind, 1, seconds=15)))
+    topic = []
+    for record in topic_of(timed, BOTH, 0.2, (4, 4, 5, 5), says=True):
+        if isinstance(record, Forwarded):
+            now_ns = max(record.watermarks.values())
+            third_ns = now_ns if now_ns > START + 40 * SECOND else min(now_ns, START + 13 * SECOND // 2)
+            record = Forwarded(1, watermarks={**record.watermarks, 2: third_ns}, partitions=3)
+        topic.append(record)
+    undisturbed = Reader(topic_of(timed))
+    assert "hang" in [kind for _, kind, *_ in undisturbed.verdicts.values()]
+    assert Reader(topic).verdicts == undisturbed.verdicts
 
 
 def test_a_rank_whose_frames_were_dropped_in_an_outage_was_not_silent():
@@ -192,3 +223,32 @@ def test_a_source_that_has_died_is_not_awaited_from_one_gap_to_the_next_for_ever
     for second in range(4, 60, 4):
         outages.advance(START + second * SECOND)
     assert outages.watermark_ns == START + 56 * SECOND
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((20, (35, 33, 35, 32)), (37, (53, 43, 53, 53))), ((2, (99, 10, 10, 10)), (30, (99, 95, 95, 95)))],
+    ids=["while newcomers are awaited", "while a rank is still overdue"],
+)
+def test_a_second_outage_gets_nobody_accused(first, second):
+    timed = job(steps=30, checkpoints=Checkpoints(10, 30, False))
+    assert Reader(topic_of(timed, BOTH, *first, again=second, says=True)).verdicts == {}
+
+
+def test_a_second_outage_while_newcomers_are_awaited_does_not_move_the_blame():
+    timed = list(job(Fault("hang", 1, start=12, seconds=40), steps=40))
+    disturbed = Reader(topic_of(timed, BOTH, -1, (5,) * 4, again=(6, (15, 15, 22, 15)), says=True))
+    assert disturbed.verdicts == Reader(topic_of(timed)).verdicts != {}
+
+
+@pytest.mark.parametrize("paused", [(7, 10), (5, 150)])
+def test_a_rebalance_or_a_backlog_hides_no_silent_rank_that_is_alone_in_its_partition(paused):
+    timed = list(job(Fault("silent", 1, start=12, seconds=30), steps=40))
+    assert Reader(topic_of(timed, apart=True, paused=paused)).verdicts == Reader(topic_of(timed)).verdicts != {}
+
+
+@pytest.mark.parametrize("late", range(4))
+def test_a_rank_that_is_alone_in_its_partition_gets_its_minute_after_an_outage_that_its_peers_had_too(late):
+    back = [65 if rank == late else 30 for rank in range(4)]
+    timed = job(steps=30, checkpoints=Checkpoints(10, 30, False))
+    assert Reader(topic_of(timed, range(4), 2, back, says=True, apart=True)).verdicts == {}

@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack
 
 from tests.components import free_port, wait_until
+from tests.components.rust import path_with_rust
 from tests.docs.generated import DOCS
 from tests.serving import Service, environment, launchtree
 
@@ -36,10 +37,11 @@ def run(block, stack, replacements=(), **variables):
     return service, printed
 
 
-def test_make_demo_names_the_slow_rank(tmp_path):
+def test_make_demo_names_the_slow_rank_without_rust(tmp_path):
     demo, test = (shlex.split(line, comments=True) for line in MAKE.splitlines())
     assert test == ["make", "test"]
     variables = environment(LAUNCHTREE_LISTEN=f"127.0.0.1:{free_port()}", VENV=sys.prefix, MAKEFLAGS="")
+    variables["PATH"] = path_with_rust(tmp_path / "bin")
     with open(tmp_path / "out", "w") as out, subprocess.Popen(demo, cwd=ROOT, env=variables, stdout=out) as make:
         try:
             wait_until(lambda: variables["LAUNCHTREE_LISTEN"] in (tmp_path / "out").read_text(), 120)

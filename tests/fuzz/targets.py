@@ -1,13 +1,13 @@
 """What is fuzzed. A target makes one input from its random numbers, and says what became of it.
 
 Input may be refused only with the error that users see as one line. Whatever is accepted must be valid on the wire,
-and goes through the whole engine.
+and goes through the whole engine. Where the native stage 1 has been built, it must agree with the one in Python.
 """
 
 import gzip
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cache
 
 import msgspec
@@ -17,7 +17,7 @@ from launchtree.importers._trace import InputError
 from launchtree.importers.kineto._mending import mend
 from launchtree.wire._decoding import FrameError, decode_frame
 from launchtree.wire._encoding import encode_compact, encode_readable
-from tests.fuzz import engine
+from tests.fuzz import engine, twins
 from tests.fuzz.flight import write_dumps
 from tests.fuzz.mutations import misprint, odd_value, spoil_bytes, spoil_document
 from tests.fuzz.nonsense import nonsense, simulated
@@ -42,6 +42,8 @@ def _checked(frame):
 
 
 def _decode(rng, record):
+    if twins.IS_BUILT:
+        twins.compare(rng, [record])
     try:
         frame, skipped = decode_frame(record)
     except FrameError:
@@ -60,8 +62,16 @@ def readable(rng, folder):
 
 
 def jobs(rng, folder):
-    service = engine.run(rng, ((at, _checked(frame)) for at, frame in nonsense(rng)))
-    return "with findings" if service.findings() else "read"
+    timed = [(at, _checked(frame)) for at, frame in nonsense(rng)]
+    if twins.IS_BUILT:
+        twins.compare(rng, (encode_compact(frame) for _, frame in timed))
+    return "with findings" if engine.run(rng, timed).findings() else "read"
+
+
+def tangled(rng, folder):
+    with twins.small_limits() if rng.random() < 0.5 else nullcontext():
+        twins.compare(rng, map(encode_compact, twins.tangled(rng)))
+    return "the same in both"
 
 
 def _import(rng, path, check=lambda frames: None):
@@ -222,7 +232,8 @@ def flight(rng, folder):
 
 
 TARGETS = {
-    compact: 39,
+    compact: 37,
+    **({tangled: 2} if twins.IS_BUILT else {}),
     flight: 3,
     readable: 32,
     jobs: 2,
@@ -233,4 +244,4 @@ TARGETS = {
     database: 3,
     raw: 2,
 }
-"""Each one's share of a run, in percent. An input of `jobs` is some forty frames."""
+"""Each one's share of a run, in percent. An input of `jobs` or `tangled` is some forty frames."""

@@ -7,13 +7,14 @@ from contextlib import suppress
 
 import pytest
 
+from launchtree.core._stage1 import Stage1
+from launchtree.core.measure._tallies import Tallies
 from launchtree.importers._paths import read_paths
 from launchtree.importers._trace import InputError
 from launchtree.wire._decoding import FrameError, decode_frame
 from launchtree.wire._events import Task
 from launchtree.wire._limits import MAX_FRAME_BYTES
 from tests.core.making import frame, ran
-from tests.running import run_frames
 
 COUNT = MAX_FRAME_BYTES - 100
 COMPACT = b"\x01\xa1j\x00\xa1s\x00"
@@ -81,5 +82,5 @@ def test_records_of_one_key_that_can_never_pair_are_not_compared_again_and_again
 
     task = Task(7, Time(10), 0, 3, 1)
     events = [*[task] * 300, *[ran(1, 20, 30)] * 299, ran(1, 1, 2), *[task, ran(1, 20, 30)] * 300]
-    run_frames([frame(0, events)])
+    Stage1(Tallies(), native=False).consume(frame(0, events), {}, 0)
     assert 0 < len(comparisons) < 5 * len(events)

@@ -7,10 +7,11 @@ import pytest
 
 from launchtree.stream._checkpoints import from_records
 from tests.release.checkpoints import Run, goldens_in
+from tests.release.jobs import shelved_compute
 from tests.release.released import PINNED, lost
 
 CASES = {f"{folder.name}-{name}": golden for folder in PINNED for name, golden in goldens_in(folder).items()}
-STARTS_STEP, MISSING = 6, 7
+STARTS_STEP, MISSING, SHELVES = 6, 7, 7
 SETS = ("replaced", "stalled", "disputed", "signatures", "dtypes", "peers", "lap")
 IDENTITY = ("kind", "job", "attempt", "ranks", "cause", "severity", "lost_ns", "opened_ns", "resolution", "summary")
 
@@ -87,7 +88,26 @@ def test_going_on_gives_the_trees_steps_and_findings_of_an_unbroken_run(golden):
 def test_every_stored_value_comes_through_memory_unchanged(golden):
     for checkpoint in golden.checkpoints.values():
         for old, new in zip(pieces(checkpoint), pieces(Run(checkpoint).checkpoint()), strict=True):
+            old = {name: piece for name, piece in old.items() if not has_shelves(piece)}
             assert lost(old, without_later_fields(old, new)) == []
+
+
+def has_shelves(piece):
+    return isinstance(piece, dict) and any(thread[SHELVES:] != [[]] for thread in piece.get("threads", {}).values())
+
+
+def test_shelved_tasks_become_tasks_like_any_other():
+    golden = CASES["c8da8e3-shelved_compute"]
+    (checkpoint,) = golden.checkpoints.values()
+    ((name, old),) = [(name, piece) for name, piece in pieces(checkpoint)[0].items() if has_shelves(piece)]
+    new = pieces(Run(checkpoint).checkpoint())[0][name]
+    frames = [one for _, one in shelved_compute()[0] if one.rank == 0]
+    sent = [list(msgspec.to_builtins(event)) for one in frames for event in one.events]
+    thread, tasks = old["threads"][7], [new["tasks"][at] for at in new["threads"][7][0]]
+    assert len(tasks) == len(thread[0]) + sum(shelf[1] for shelf in thread[SHELVES])
+    assert [task[0] for task in tasks] == [event for event in sent if event[:2] == [1, 7]][-len(tasks) :]
+    assert [task[2] for task in tasks] == [event for event in sent if event[0] == 4][-len(tasks) :]
+    assert {tuple(task[3:7]) for task in tasks} == {(True, True, "k", None), (True, True, "k", "matmul")}
 
 
 @pytest.mark.parametrize("folder", PINNED, ids=lambda folder: folder.name)

@@ -24,7 +24,7 @@ def test_summaries_share_their_names_and_say_the_same():
     stage.consume(FRAME, {}, 0)
     sent = Forwarded(1, "job", 0, stage.take_summaries()["job"] * 2)
     record = msgspec.msgpack.decode(msgspec.msgpack.encode(sent), type=Forwarded)
-    sharing.share_names(record)
+    sharing.share_names(record.summaries)
     assert record == sent
     (one,), (other,) = (summary.calls for summary in record.summaries)
     assert one.group is other.group and one.op is other.op and one.host.name is other.host.name

@@ -4,8 +4,10 @@ aiokafka puts a batch for each partition of a broker into one request, of any si
 gives no answer to a larger one but hangs up, and aiokafka then sends the same again for ever.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from launchtree.broker._connection import Connection
@@ -25,6 +27,25 @@ def new_producer(connection: Connection, **options: Any) -> Any:
     producer = AIOKafkaProducer(**connection.client_options(), compression_type=connection.codec(), **options)
     producer._sender._send_produce_req = _Requests(producer._sender).send
     return producer
+
+
+def open_batch(producer: Any, topic: str, partition: int) -> Any:
+    """The builder that has the record that was just sent there. It is good until the next `await`.
+
+    What is appended to it shares that record's fate, and costs no future and no callback of its own.
+    """
+    return producer._message_accumulator._batches[topic, partition][-1]._builder
+
+
+def pack_quickly() -> None:
+    """For the whole process. On trees, zstd's level 1 is both quicker and smaller than aiokafka's fixed level 3."""
+    from aiokafka import codec
+    from aiokafka.record import default_records
+
+    builders = sys.modules[default_records.DefaultRecordBatchBuilder.__module__]  # the compiled one, if there is one
+    quick = partial(codec.zstd_encode, level=1)
+    for module in (codec, builders):
+        vars(module)["zstd_encode"] = quick
 
 
 def create_no_topic_by_asking(applies: Callable[[], bool] = lambda: True) -> None:

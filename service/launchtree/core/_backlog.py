@@ -11,10 +11,11 @@ read again. So the memory is bounded, and the price is time.
 
 from collections.abc import Collection, Iterator
 
-from launchtree.core._job_queue import Due, JobQueue
+from launchtree.core._job_queue import Due, JobQueue, arrival_of
 from launchtree.core._limits import MAX_ATTEMPTS, SECOND_NS
 from launchtree.core._stage2 import LOOK_NS, Stage2
 from launchtree.core.compare._presence import Watermarks
+from launchtree.wire._heartbeats import contents_of
 from launchtree.wire._summaries import Forwarded
 
 _LEAD_NS = 3 * SECOND_NS // 2
@@ -40,7 +41,7 @@ class Backlog:
                 queue.forget_offsets()
         self._position, is_new = offset + 1, offset >= self._unread_offset
         self._unread_offset = max(self._unread_offset, self._position)
-        if record.summaries:
+        if record.summaries or record.parts:
             self._add(record, offset, is_new=is_new)
         if record.watermarks:
             self._advance(record, offset, is_new=is_new)
@@ -77,19 +78,19 @@ class Backlog:
         self._partitions = len(self._forwarded.by_partition)
 
     def _add(self, record: Forwarded, offset: int, *, is_new: bool) -> None:
-        name, queue = record.job, self.queues.get(record.job)
+        name, queue, contents = record.job, self.queues.get(record.job), contents_of(record)
         if queue is None:
             if not is_new:
                 return
-            latest_ns = max(summary.arrived_ns for summary in record.summaries)
+            latest_ns = max(map(arrival_of, contents), default=0)
             if latest_ns <= self._stage.watermarks.settled_ns + _LEAD_NS or len(self.queues) >= MAX_ATTEMPTS:
-                self._stage.apply(name, record.summaries, record.partition)
+                self._stage.apply(name, contents, record.partition)
                 return
             queue = self.queues[name] = JobQueue(self._forwarded.by_partition, self._partitions)
         if offset < queue.next_offset:
             return
         queue.next_offset = offset + 1
-        for place, summary in enumerate(record.summaries):
+        for place, summary in enumerate(contents):
             self._apply(name, queue, queue.add(summary, record.partition, offset, place))
 
     def _advance(self, record: Forwarded, offset: int, *, is_new: bool) -> None:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from launchtree.core._limits import MAX_ATTEMPTS_OF_JOB, MAX_RANKS
 from launchtree.core.compare._presence import Watermarks
 from launchtree.wire._decoding import decode_forwarded
-from launchtree.wire._encoding import encode_summaries
+from launchtree.wire._encoding import encode_one
 from launchtree.wire._frames import BESIDE_LIVE, WITNESS
-from launchtree.wire._summaries import Summary
+from launchtree.wire._heartbeats import contents_of
+from launchtree.wire._summaries import Heartbeats, Summary
 
-Due = tuple[int, int, Summary]
-"""A summary's log time, its partition, and itself."""
+Due = tuple[int, int, Summary | Heartbeats]
+"""A summary's log time, its partition, and itself. Summaries that share columns go as one, at the time of the last."""
 _AT_ONCE = 32
 _ENTRY_BYTES = 320
 """What Python needs for an entry beside its packed summary."""
@@ -35,6 +36,10 @@ class Cut(NamedTuple):
     at_ns: int
     offset: int
     attempt: str | None
+
+
+def arrival_of(summary: Summary | Heartbeats) -> int:
+    return max(summary.arrived_ns) if isinstance(summary, Heartbeats) else summary.arrived_ns
 
 
 class JobQueue:
@@ -64,10 +69,10 @@ class JobQueue:
         for partition, watermark_ns in watermarks.items():
             self.reached[partition] = max(self.reached.get(partition, 0), watermark_ns)
 
-    def add(self, summary: Summary, partition: int, offset: int, place: int) -> Iterator[Due]:
+    def add(self, summary: Summary | Heartbeats, partition: int, offset: int, place: int) -> Iterator[Due]:
         """Yields what is due now."""
-        at_ns = max(self.reached.get(partition, 0), summary.arrived_ns)
-        if summary.outage_ns is None:
+        at_ns = max(self.reached.get(partition, 0), arrival_of(summary))
+        if isinstance(summary, Heartbeats) or summary.outage_ns is None:
             self.reached[partition] = at_ns
         self.latest_ns = max(self.latest_ns, at_ns)
         attempt = self._note_rank(summary, partition)
@@ -77,7 +82,7 @@ class JobQueue:
         if (not self._entries or at_ns < self._entries[0].at_ns) and at_ns <= self._due_ns(attempt):
             yield at_ns, partition, summary
         else:
-            packed = encode_summaries("", partition, [summary])
+            packed = encode_one(partition, summary)
             heappush(self._entries, _Entry(at_ns, offset, place, attempt, packed))
             self.bytes += len(packed) + _ENTRY_BYTES
 
@@ -140,7 +145,7 @@ class JobQueue:
         entry = heappop(self._entries)
         self.bytes -= len(entry.packed) + _ENTRY_BYTES
         record = decode_forwarded(entry.packed)
-        return entry.at_ns, record.partition, record.summaries[0]
+        return entry.at_ns, record.partition, contents_of(record)[0]
 
     def _due_ns(self, attempt: str | None) -> int:
         """A rank that has not been heard could be in any partition."""
@@ -149,7 +154,7 @@ class JobQueue:
         awaited = [each for each in self._own_partitions if each in everywhere] if all_heard else everywhere
         return min((self.reached.get(each, 0) for each in awaited or everywhere), default=0)
 
-    def _note_rank(self, summary: Summary, partition: int) -> str | None:
+    def _note_rank(self, summary: Summary | Heartbeats, partition: int) -> str | None:
         self._own_partitions.add(partition)
         if BESIDE_LIVE in summary.capabilities:
             return None
@@ -158,7 +163,7 @@ class JobQueue:
             del self._heard[next(iter(self._heard))]
         heard = self._heard.setdefault(attempt, set())
         if heard is not None and WITNESS not in summary.capabilities and len(heard) < MAX_RANKS:
-            heard.add(summary.rank)
+            heard.update(summary.rank if isinstance(summary, Heartbeats) else [summary.rank])
             if len(heard) >= (summary.world_size or MAX_RANKS):
                 self._heard[attempt] = None
         return attempt

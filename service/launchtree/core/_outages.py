@@ -7,7 +7,7 @@ producer says that it waited, and its source's own clock since the frame before.
 Stage 2 is told of each source that has lost frames, or is still not back when the watermark moves on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 
 from launchtree.core._limits import RECONNECT_NS, SECOND_NS
 from launchtree.core._stage1 import SourceId, Stage1
@@ -30,7 +30,8 @@ class Outages:
         self._gap_ns: tuple[int, int] | None = None
         """The start and the end of the gap, while sources are awaited."""
         self._stage = stage
-        self._awaited: set[SourceId] = set()
+        self._awaited: dict[SourceId, int | None] = {}
+        """Each with the arrival of its latest frame since the gap."""
         self._awaits_newcomers = False
         self._gaps = 0
 
@@ -48,20 +49,23 @@ class Outages:
         is_gap = now_ns - last_ns >= _GAP_NS
         if self._gap_ns:
             start_ns, end_ns = self._gap_ns
-            if self._awaited and is_gap and self._gaps < _MOST_GAPS:
+            if is_gap and self._gaps < _MOST_GAPS and (self._awaited or self._heard_since(last_ns - _GAP_NS)):
                 self._gap_ns, self._gaps = (start_ns, now_ns), self._gaps + 1
-                self._awaited |= self._heard_since(start_ns)
+                self._awaited = dict.fromkeys([*self._awaited, *self._heard_since(start_ns)])
                 self._awaits_newcomers = now_ns - start_ns >= _LONG_GAP_NS
-            elif now_ns - end_ns >= min(RECONNECT_NS, 2 * (end_ns - start_ns)):
-                for identity in sorted(self._awaited):
-                    self._stage.note_overdue(identity, self._gap_ns)
+            elif now_ns - end_ns >= (RECONNECT_NS if self._awaited else min(RECONNECT_NS, 2 * (end_ns - start_ns))):
+                for identity, back_ns in sorted(self._awaited.items()):
+                    if back_ns is None or now_ns - back_ns < _LONG_GAP_NS:  # Else it came back, and has fallen silent.
+                        self._stage.note_overdue(identity, self._gap_ns)
                 self._gap_ns = None
         if self._gap_ns is None and is_gap:
-            self._awaited, self._gaps = self._heard_since(last_ns - _GAP_NS), 1
+            self._awaited, self._gaps = dict.fromkeys(self._heard_since(last_ns - _GAP_NS)), 1
             self._awaits_newcomers = now_ns - last_ns >= _LONG_GAP_NS
             self._gap_ns = (last_ns, now_ns) if self._awaited or self._awaits_newcomers else None
 
-    def consume(self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int, waited_ns: int = 0) -> None:
+    def consume(
+        self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int, waited_ns: int = 0, events: Sized | None = None
+    ) -> None:
         if not self.reached_ns and waited_ns >= _LONG_GAP_NS:  # Nobody knows when this outage began.
             self._known_ns = 1
         self.advance(arrived_ns)
@@ -70,24 +74,26 @@ class Outages:
             due_ns = max(self._gap_ns[0], self._due_ns(identity, frame.sent_ns, arrived_ns, waited_ns))
             source = self._stage.sources.get(identity)
             if source and frame.seq > source.memory.seen.last + 1:  # Its producer had to give some up.
-                self._stage.note_overdue(identity, self._gap_ns)
+                self._stage.note_overdue(identity, self._gap_ns, frame.seq - source.memory.seen.last - 1)
             is_on_time = arrived_ns - due_ns < _ON_TIME_NS
             if is_on_time or frame.ended is not None:
-                self._awaited.discard(identity)
+                self._awaited.pop(identity, None)
+            elif identity in self._awaited:
+                self._awaited[identity] = arrived_ns
             if not is_on_time:
                 arrived_ns = due_ns
             elif not (self._awaited or self._awaits_newcomers):
                 self._gap_ns = None
-        self._stage.consume(frame, skipped, arrived_ns, self._gap_ns)
+        self._stage.consume(frame, skipped, arrived_ns, self._gap_ns, events)
 
     def _due_ns(self, identity: SourceId, sent_ns: int | None, arrived_ns: int, waited_ns: int) -> int:
         if sent_ns is None:  # A recording is due whenever it comes.
             return arrived_ns
         source = self._stage.sources.get(identity)
-        if source is None or source.join.clock_ns is None:
+        if source is None or (clock_ns := source.joiner.clock_ns) is None:
             return arrived_ns - waited_ns
         heard_ns = source.memory.heard_ns
-        return max(heard_ns, min(heard_ns + sent_ns - source.join.clock_ns, arrived_ns - waited_ns))
+        return max(heard_ns, min(heard_ns + sent_ns - clock_ns, arrived_ns - waited_ns))
 
     def _last_heard_ns(self, default_ns: int) -> int:
         return max((source.memory.heard_ns for source in self._stage.sources.values()), default=default_ns)
@@ -96,5 +102,5 @@ class Outages:
         return {
             identity
             for identity, source in self._stage.sources.items()
-            if source.measurer.summariser.is_live and source.memory.heard_ns > since_ns
+            if source.joiner.is_live and source.memory.heard_ns > since_ns
         }

@@ -1,20 +1,21 @@
-"""One source in stage 1: its events go to the join, and what the join finds goes on to be measured."""
+"""One source in stage 1: its events go to be joined and measured, and each frame gives a summary."""
+
+from collections.abc import Sized
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from launchtree.core._joiner import Trees
 from launchtree.core._limits import MAX_REASONS
+from launchtree.core._native import Joiners
 from launchtree.core._seen import Seen
-from launchtree.core.join._results import Results
-from launchtree.core.join._rules import Join
-from launchtree.core.join._shortcuts import route
-from launchtree.core.join._threads import ThreadCache
 from launchtree.core.measure._measurer import Measurer
+from launchtree.core.measure._summarising import WORKING
 from launchtree.core.measure._tallies import JobTally
-from launchtree.wire._dumps import DUMP
+from launchtree.wire._events import Membership
 from launchtree.wire._frames import BESIDE_LIVE, UNCOVERED, WINDOW, Frame
-from launchtree.wire._summaries import Summary
-from launchtree.wire._trees import Tree
+from launchtree.wire._packing import is_of_large_job
+from launchtree.wire._summaries import Summary, TensorChange
 
 
 class Memory(Struct, gc=False):
@@ -33,64 +34,94 @@ class Memory(Struct, gc=False):
 
 
 class Source:
-    def __init__(self, first: Frame, memory: Memory, tally: JobTally, *, publishes: bool) -> None:
+    def __init__(self, first: Frame, memory: Memory, tally: JobTally, joiners: Joiners) -> None:
         self.header = replace(
             first, events=[], progress=[], ended=None, stack=(), ending=None, note=None, gc=(), samples=()
         )
         self.header.local_rank = self.header.started_ns = None  # only some frames have these
         self.memory = memory
         self.tally = tally
-        results = Results(self.header, memory.first_seq, publishes=publishes)
-        self.join = Join(results, tally, tally.operators_of(first.rank))
-        self.join.threads = {thread: ThreadCache(count) for thread, count in memory.counters.items()}
-        self.join.first_number, memory.counters = memory.first_number, {}
-        self.join.timed = DUMP not in first.capabilities
+        self.joiner = joiners.new(self.header, tally)
+        self.joiner.number_from(memory.first_seq)
+        self.joiner.count_from(memory.counters, memory.first_number)
+        memory.counters = {}
         self.measurer = Measurer(first.rank)
 
-    def count_into(self, tally: JobTally) -> None:
-        self.tally = self.join.counts = tally
-        self.join.operators = tally.operators_of(self.header.rank)
-
-    def consume(self, frame: Frame, lost_frames: int) -> list[Tree]:
-        if self._count_reported_drops(frame) or lost_frames:
-            self.measurer.tensors.interrupt()
-        self.measurer.beside_live |= self._is_beside_live(frame)
-        self.measurer.summariser.note_frame(frame, lost_frames)
-        self.join.begin(frame)
-        if frame.events:
-            route(self.join, frame.events)
-        self.join.end()
-        counted, trees = self.tally.trees, self._hand_on()
+    def consume(
+        self, frame: Frame, events: Sized | None, arrived_ns: int, lost_frames: int
+    ) -> tuple[Summary, list[Trees]]:
+        measurer, tally, count = self.measurer, self.tally, len(frame.events if events is None else events)
+        if (frame.dropped and self._count_reported_drops(frame)) or lost_frames:
+            measurer.tensors.interrupt()
+        measurer.beside_live |= self._is_beside_live(frame)
+        trees, counted = self.joiner.consume(frame, events, tally, lost_frames > 0, measurer.beside_live)
+        memberships, changes = measurer.add(frame.events, tally)
         if UNCOVERED in frame.capabilities:
-            self.tally.live_attempt = None
-        elif self.tally.trees > counted and WINDOW not in frame.attempt:
-            self.tally.live_attempt = frame.attempt
-        return trees
+            tally.live_attempt = None
+        elif counted and WINDOW not in frame.attempt:
+            tally.live_attempt = frame.attempt
+        all_trees = [trees] if frame.ended is None else [trees, self.close()]
+        return self._summary(frame, arrived_ns, count, lost_frames, memberships, changes), all_trees
 
-    def close(self) -> list[Tree]:
+    def close(self) -> Trees:
         """Bring out or count everything that is held."""
-        self.join.close()
-        trees = self._hand_on()
+        trees = self.joiner.close(self.tally, self.measurer.beside_live)
         self.measurer.close(self.tally)
-        self.memory.counters = {thread: cache.trees for thread, cache in self.join.threads.items() if cache.trees}
-        self.memory.first_number = self.join.first_number
+        self.memory.counters, self.memory.first_number = self.joiner.counters()
         return trees
 
-    def summary(self, frame: Frame, arrived_ns: int, lost_frames: int) -> Summary:
-        summary = self.measurer.summariser.summary(frame, arrived_ns, lost_frames)
+    def last_word(self, arrived_ns: int, ended: str | None) -> Summary:
+        """What stage 1 says in its name, under the last `seq` again."""
+        return self._summary(replace(self.header, seq=self.memory.seen.last, ended=ended), arrived_ns, 0, 0, [], [])
+
+    def _summary(
+        self,
+        frame: Frame,
+        arrived_ns: int,
+        events: int,
+        lost_frames: int,
+        memberships: list[Membership],
+        changes: list[TensorChange],
+    ) -> Summary:
+        news = self.joiner.take_news(frame, arrived_ns > 0 and is_of_large_job(frame))
+        summary = Summary(  # by position, which is much quicker than by name
+            frame.attempt,
+            frame.rank,
+            frame.source,
+            frame.seq,
+            arrived_ns,
+            frame.sent_ns,
+            frame.world_size,
+            frame.node,
+            frame.device,
+            frame.capabilities,
+            None if frame.phase in WORKING else frame.phase,
+            frame.ended,
+            frame.progress,
+            events - len(memberships),
+            lost_frames,
+            news.calls,
+            memberships,
+            news.peers,
+            changes,
+            news.step,
+            news.step_ns,
+            frame.pod,
+            frame.pid,
+            frame.local_rank,
+            frame.started_ns,
+            frame.stack,
+            frame.ending,
+            frame.note,
+            news.step_times,
+            frame.samples,
+        )
+        summary.kinds, summary.rows = news.kinds, news.rows
         if self.measurer.tensors.news:
             summary.finite = self.measurer.tensors.take_finite()
         if self.measurer.beside_live and BESIDE_LIVE not in summary.capabilities:
             summary.capabilities += (BESIDE_LIVE,)
         return summary
-
-    def _hand_on(self) -> list[Tree]:
-        trees, batches = self.join.results.take()
-        for batch in batches:
-            self.measurer.add(batch, self.tally, timed=self.join.timed)
-        for names in self.join.operators.values():
-            names.trim()
-        return trees
 
     def _is_beside_live(self, frame: Frame) -> bool:
         """A profiler window says so. One of c8da8e3 does not, and is known by its attempt."""

@@ -1,11 +1,13 @@
 """Stage 1: the sources of one partition. The same records in the same order always give the same output."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 
-from msgspec.structs import replace
+import msgspec
 
+from launchtree.core._joiner import Trees
 from launchtree.core._limits import MAX_SOURCES, MAX_SOURCES_OF_JOB, SOURCE_MEMORY_NS
+from launchtree.core._native import joiners
 from launchtree.core._seen import ABSURD_GAP
 from launchtree.core._source import Memory, Source
 from launchtree.core.measure._tallies import Tallies
@@ -18,26 +20,33 @@ from launchtree.wire._trees import Tree
 
 SourceId = tuple[str, str, str]
 """Job, attempt and source."""
-_FEW_SOURCES = 16
-"""So few take little memory, whatever they hold."""
+_CACHES = ("threads", "unclaimed", "unpaired", "waiting_trees", "captured_tasks")
+_decode_trees = msgspec.json.Decoder(list[Tree]).decode
 
 
 class Stage1:
-    def __init__(self, tallies: Tallies, *, trees: bool = True) -> None:
+    def __init__(self, tallies: Tallies, *, trees: bool = True, native: bool = True) -> None:
+        """With `native` it uses the extension, if that is there."""
         self.sources: dict[SourceId, Source] = {}
         """The open ones, least recently heard first."""
         self.ended: dict[SourceId, Memory] = {}
         self._of_job: Counter[str] = Counter()
         self._tallies = tallies
         self._summaries: dict[str, list[Summary]] = {}
-        self._trees: list[tuple[str, list[Tree]]] = []
-        self._publishes = trees
+        self._trees: list[tuple[Frame, Trees]] = []
+        self._joiners = joiners(publishes=trees, native=native)
+        self.decode = self._joiners.decode
         self._before_gap: set[SourceId] = set()
 
     def consume(
-        self, frame: Frame, skipped: Mapping[str, int], arrived_ns: int, outage_ns: tuple[int, int] | None = None
+        self,
+        frame: Frame,
+        skipped: Mapping[str, int],
+        arrived_ns: int,
+        outage_ns: tuple[int, int] | None = None,
+        events: Sized | None = None,
     ) -> None:
-        """Take one frame, with what its decoder skipped and the time at which it reached the log."""
+        """Take one frame, with the rest of what `decode` gave and the time at which it reached the log."""
         identity = (frame.job, frame.attempt, frame.source)
         if frame.ended == TIMED_OUT:
             if identity in self.sources and self.sources[identity].memory.seen.last == frame.seq:
@@ -56,16 +65,15 @@ class Stage1:
         if source is None:
             self.ended.pop(identity, None)
             self._of_job[frame.job] += 1
-            source = Source(frame, memory, tally, publishes=self._publishes)
+            source = Source(frame, memory, tally, self._joiners)
         else:
             del self.sources[identity]
-        self.sources[identity], memory.heard_ns = source, arrived_ns
-        if source.tally is not tally:
-            source.count_into(tally)
+        self.sources[identity], memory.heard_ns, source.tally = source, arrived_ns, tally
         if self._before_gap and identity in self._before_gap:
             self._before_gap.remove(identity)
             if missing:
-                memory.first_seq = source.join.results.first_seq = frame.seq
+                memory.first_seq = frame.seq
+                source.joiner.number_from(frame.seq)
         tally.frames += 1
         if missing >= ABSURD_GAP:
             tally.drop("seq_jump")
@@ -73,37 +81,41 @@ class Stage1:
         tally.lost_frames += missing
         for reason, count in skipped.items():
             tally.drop(reason, count)
-        trees = source.consume(frame, missing)
-        if len(self.sources) > _FEW_SOURCES:
-            source.join.shelve()
+        self._put_out(source, *source.consume(frame, events, arrived_ns, missing), outage_ns)
         if frame.ended is not None:
-            trees += self._close(identity, arrived_ns)
+            self._note_closed(identity, arrived_ns)
         elif self.ended:
             self._forget_ended(arrived_ns)
-        self._put_out(frame, source.summary(frame, arrived_ns, missing), trees, outage_ns)
 
-    def note_overdue(self, identity: SourceId, outage_ns: tuple[int, int]) -> None:
+    def note_overdue(self, identity: SourceId, outage_ns: tuple[int, int], lost_frames: int = 0) -> None:
         if source := self.sources.get(identity):
-            last = replace(source.header, seq=source.memory.seen.last)
-            summary = source.summary(last, source.memory.heard_ns, 0)
-            self._put_out(last, replace(summary, overdue=True), [], outage_ns)
+            summary = source.last_word(source.memory.heard_ns, None)
+            summary.overdue, summary.lost_frames = True, lost_frames
+            self._put_out(source, summary, [], outage_ns)
 
     def note_gap(self) -> None:
         """Records are gone that an earlier owner may have read. The ids of their trees must not be given again."""
         self._before_gap = {*self.sources, *self.ended}
 
     def take_summaries(self) -> dict[str, list[Summary]]:
-        """By job."""
+        """By job. The tallies are sure to have all that has been consumed only once some output has been taken."""
+        self._joiners.settle_counts()
         summaries, self._summaries = self._summaries, {}
         return summaries
 
     def take_trees(self) -> list[Tree]:
-        return [tree for _, trees in self.take_batches() for tree in trees]
+        self._joiners.settle_counts()
+        taken, self._trees = self._trees, []
+        return [t for _, own in taken for t in (_decode_trees(b"[%b]" % own) if isinstance(own, bytes) else own)]
 
-    def take_batches(self) -> list[tuple[str, list[Tree]]]:
-        """The same trees, as each frame's with the name of its source."""
-        batches, self._trees = self._trees, []
-        return batches
+    def take_json(self) -> dict[tuple[str, str], list[bytes]]:
+        """The same trees by job and source, as runs of JSON values with commas between them."""
+        by_source: dict[tuple[str, str], list[bytes]] = {}
+        for header, trees in self._trees:
+            run = trees if isinstance(trees, bytes) else msgspec.json.encode(trees)[1:-1]
+            by_source.setdefault((header.job, header.source), []).append(run)
+        self._trees = []
+        return by_source
 
     def closing_frames(self, heard_before_ns: int) -> list[Frame]:
         """The records that would close the sources that have gone quiet. Only consuming one changes anything."""
@@ -119,26 +131,11 @@ class Stage1:
     def close_all(self, now_ns: int) -> None:
         for identity in list(self.sources):
             self._give_up(identity, now_ns)
+        self._joiners.settle_counts()
 
     def cache_sizes(self) -> Counter[str]:
-        if not self.sources:
-            return Counter(sources=0)
-        threads = unclaimed = unpaired = waiting = captured = 0
-        for join in (source.join for source in self.sources.values()):
-            threads += len(join.threads)
-            for cache in join.threads.values():
-                unclaimed += cache.size()
-            unpaired += join.pairing.size()
-            waiting += join.waiting_trees
-            captured += len(join.graphs.tasks)
-        return Counter(
-            sources=len(self.sources),
-            threads=threads,
-            unclaimed=unclaimed,
-            unpaired=unpaired,
-            waiting_trees=waiting,
-            captured_tasks=captured,
-        )
+        sizes = zip(*(source.joiner.sizes() for source in self.sources.values()), strict=True)
+        return Counter({"sources": len(self.sources), **dict(zip(_CACHES, map(sum, sizes), strict=False))})
 
     def pieces(self) -> Iterator[tuple[str, bytes]]:
         """The state, in pieces that can be lost one at a time. All output must have been taken."""
@@ -154,33 +151,32 @@ class Stage1:
         if piece == ENDED_PIECE:
             self.ended = load_ended(data)
         else:
-            source = load_source(data, self._tallies, publishes=self._publishes)
+            source = load_source(data, self._tallies, self._joiners)
             self.sources[source.header.job, source.header.attempt, source.header.source] = source
             self._of_job[source.header.job] += 1
 
-    def _put_out(self, frame: Frame, summary: Summary, trees: list[Tree], outage_ns: tuple[int, int] | None) -> None:
+    def _put_out(self, source: Source, summary: Summary, trees: list[Trees], outage_ns: tuple[int, int] | None) -> None:
         summary.outage_ns = outage_ns
-        self._summaries.setdefault(frame.job, []).append(summary)
-        if trees:
-            self._trees.append((frame.source, trees))
+        self._summaries.setdefault(source.header.job, []).append(summary)
+        for each in trees:
+            if each:
+                self._trees.append((source.header, each))
 
     def _give_up(self, identity: SourceId, now_ns: int, outage_ns: tuple[int, int] | None = None) -> None:
         source = self.sources[identity]
-        trees = self._close(identity, now_ns)
-        last = replace(source.header, seq=source.memory.seen.last, ended=TIMED_OUT)
-        self._put_out(last, source.summary(last, now_ns, 0), trees, outage_ns)
+        source.tally = self._tallies.job(identity[0])
+        trees = source.close()
+        self._put_out(source, source.last_word(now_ns, TIMED_OUT), [trees], outage_ns)
+        self._note_closed(identity, now_ns)
 
-    def _close(self, identity: SourceId, now_ns: int) -> list[Tree]:
+    def _note_closed(self, identity: SourceId, now_ns: int) -> None:
         source, job = self.sources.pop(identity), identity[0]
         self._of_job[job] -= 1
-        source.count_into(self._tallies.job(job))
         if not self._of_job[job]:
             del self._of_job[job]
             self._tallies.note_ended(job)
-        trees = source.close()
         self.ended[identity], source.memory.heard_ns = source.memory, now_ns
         self._forget_ended(now_ns)
-        return trees
 
     def _forget_ended(self, now_ns: int) -> None:
         ended = self.ended

@@ -12,6 +12,7 @@ from launchtree.core._limits import MAX_ATTEMPTS, MAX_ATTEMPTS_OF_JOB, MAX_OPEN_
 from launchtree.core.compare import _matching as matching
 from launchtree.core.compare import _members as members
 from launchtree.core.compare._context import Context
+from launchtree.core.compare._heartbeats import Unread
 from launchtree.core.compare._job import Job, Life
 from launchtree.core.compare._observations import JobEnded, Observation, TimePassed
 from launchtree.core.compare._presence import Watermarks, note_overdue
@@ -21,13 +22,15 @@ from launchtree.core.compare.ledger import _entries as entries
 from launchtree.core.compare.life import _attempts as attempts
 from launchtree.core.detect._findings import Findings
 from launchtree.core.detect._thresholds import Thresholds
+from launchtree.core.detect.hang._detector import Hang
 from launchtree.core.detect.hang._limits import HANG_SECONDS
 from launchtree.core.measure._tallies import INTERNAL_ERROR, JobTally, Tallies
 from launchtree.core.storage._job_format import CLOCK_PIECE
 from launchtree.core.storage._jobs import load_clock, load_job, save_clock, save_job
 from launchtree.wire._findings import Finding
 from launchtree.wire._frames import BESIDE_LIVE, JOINING, WITNESS
-from launchtree.wire._summaries import Forwarded, Summary
+from launchtree.wire._heartbeats import contents_of
+from launchtree.wire._summaries import Forwarded, Heartbeats, Summary
 
 LOOK_NS = SECOND_NS // 4
 
@@ -53,14 +56,17 @@ class Stage2:
         self._fault: Fault | None = None
 
     def consume(self, record: Forwarded) -> None:
-        self.apply(record.job, record.summaries, record.partition)
+        self.apply(record.job, contents_of(record), record.partition)
         if record.watermarks:
             self.advance(record.watermarks, record.partitions)
 
-    def apply(self, name: str, summaries: Iterable[Summary], partition: int) -> None:
-        for summary in summaries:
+    def apply(self, name: str, contents: Iterable[Summary | Heartbeats], partition: int) -> None:
+        for each in contents:
             try:
-                self._apply(name, summary, partition)
+                if isinstance(each, Heartbeats):
+                    self._apply_columns(name, each, partition)
+                else:
+                    self._apply(name, each, partition)
             except Exception as error:
                 self._note_fault(name, error)
 
@@ -160,6 +166,17 @@ class Stage2:
                 self._end(job)
             if job.ended:
                 self._note_if_ended(name)
+
+    def _apply_columns(self, name: str, beats: Heartbeats, partition: int) -> None:
+        """Many at a time while they bring nothing new, and each of the rest as the summary that it was."""
+        unread = Unread(beats, partition)
+        while unread:
+            job, before = self.jobs.get((name, beats.attempt)), len(unread)
+            if job is not None and not self.findings_of(job).needs_each_summary:
+                context, most = self._context(job), self.findings_of(job).detector(Hang).until_next_look()
+                self._judge(job, unread.apply_some(job, max(1, most), context), context.tally)
+            if len(unread) == before:
+                self.apply(name, [unread.take()], partition)
 
     def _note_if_ended(self, name: str) -> None:
         if all(job.ended for job in self._by_name[name].values()):

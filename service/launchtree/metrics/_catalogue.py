@@ -34,6 +34,9 @@ TREES = _metric("trees_total", "counter", _JOB, "Trees that came out; a captured
 DROPPED = _metric("dropped_total", "counter", (*_JOB, "reason"), "What was dropped, here or by a producer.")
 LOST_FRAMES = _metric("lost_frames_total", "counter", _JOB, "Frames missing from their sources' sequence numbers.")
 CACHE_ENTRIES = _metric("cache_entries", "gauge", ("cache",), "Entries in this replica's caches.")
+STAGE1_INFO = _metric(
+    "stage1_info", "gauge", ("implementation",), "1, for the stage 1 that runs: `native` or `python`."
+)
 CONSUMER_LAG = _metric(
     "consumer_lag_records", "gauge", ("topic", "partition"), "Records not yet consumed from an owned partition."
 )

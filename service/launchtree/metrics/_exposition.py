@@ -16,7 +16,7 @@ from launchtree.metrics._snapshot import Buckets, Snapshot
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
-_number: Callable[[float], str] = floatToGoString
+_number: Callable[[float], str] = lru_cache(4096)(floatToGoString)
 
 
 def render(snapshot: Snapshot) -> bytes:

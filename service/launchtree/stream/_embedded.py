@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from math import inf
 
 from launchtree.core._stage1 import Stage1
@@ -14,7 +14,7 @@ from launchtree.core.views._report import Report, build_report
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.stream._process import Process, pause
 from launchtree.stream._settings import Settings
-from launchtree.wire._decoding import FrameError, decode_frame
+from launchtree.wire._decoding import FrameError
 from launchtree.wire._findings import Finding
 from launchtree.wire._frames import Frame
 from launchtree.wire._limits import VERSION
@@ -32,18 +32,19 @@ class Embedded:
         settings = settings or Settings()
         self.process = Process(settings, detail=detail)
         self.tallies = self.process.tallies
-        self.stage1 = Stage1(self.tallies, trees=trees)
+        self.stage1 = Stage1(self.tallies, trees=trees, native=settings.native)
         self.stage2 = Stage2(self.tallies, settings.thresholds, settings.max_open_calls)
         self._fault: Exception | None = None
         """The first that stage 2 met."""
 
-    def consume(self, frame: Frame, skipped: Mapping[str, int], now_ns: int) -> None:
-        self.stage1.consume(frame, skipped, now_ns)
+    def consume(self, frame: Frame, skipped: Mapping[str, int], now_ns: int, events: Sized | None = None) -> None:
+        self.stage1.consume(frame, skipped, now_ns, None, events)
         self._forward()
 
     def accept(self, record: bytes) -> None:
         try:
-            self.consume(*decode_frame(record), time.time_ns())
+            frame, skipped, events = self.stage1.decode(record)
+            self.consume(frame, skipped, time.time_ns(), events)
         except FrameError as error:
             self.process.reject("a posted frame", error)
             raise

@@ -65,11 +65,18 @@ class Fetched(dict[Any, Any]):
 
     def _take(self, partition: Any, most: int) -> list[Any]:
         answer, records = self[partition], list[Any]()
-        while self.room > 0 and len(records) < most and (record := answer.getone()) is not None:
+        if self.room <= 0 or not (answer.check_assignment(partition) and answer.has_more()):
+            return records
+        for record in answer._partition_records:
             records.append(record)
             self.room -= record.serialized_key_size + record.serialized_value_size + 2
             for name, value in record.headers:
                 self.room -= len(name) + len(value or b"")
+            if self.room <= 0 or len(records) >= most:
+                answer._update_position()
+                return records
+        answer._update_position()
+        answer._partition_records = None
         return records
 
     async def _fetch_in_turn(self, assignment: Any, node: int, request: Any) -> Any:
@@ -96,6 +103,9 @@ class _Batches:
 class _Batch:
     def __init__(self, batch: Any) -> None:
         self._batch = batch
+        # aiokafka asks each batch for these, and `__getattr__` is slow.
+        self.validate_crc, self.is_control_batch = batch.validate_crc, batch.is_control_batch
+        self.next_offset = batch.next_offset
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._batch, name)

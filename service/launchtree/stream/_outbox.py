@@ -12,7 +12,7 @@ from aiokafka.partitioner import murmur2
 from launchtree.broker._connection import Connection
 from launchtree.broker._errors import BrokerError, Unreachable, is_fatal
 from launchtree.broker._record_limits import RecordLimits
-from launchtree.broker._requests import new_producer
+from launchtree.broker._requests import new_producer, open_batch
 from launchtree.broker._topics import MAX_RECORD_BYTES, Topic
 
 LOG_APPEND_TIME = 1
@@ -101,14 +101,32 @@ class Outbox:
         delivery.add_done_callback(partial(self._confirm, name))
         return delivery
 
+    async def send_all(self, topic: Topic, records: list[tuple[bytes, bytes]]) -> None:
+        """Keys and values, much more cheaply than one by one."""
+        name, partitions = self._connection.name(topic.name), await self.partitions_of(topic)
+        by_partition: dict[int, list[tuple[bytes, bytes]]] = {}
+        for record in records:
+            by_partition.setdefault(partition_of(record[0], partitions, partitions), []).append(record)
+        for partition, own in by_partition.items():
+            batch = None
+            for key, value in own:
+                if batch is None or batch.append(timestamp=None, key=key, value=value) is None:
+                    await self.send(topic, key, value, partition)
+                    batch = open_batch(self.producer, name, partition)
+
     async def flush(self) -> None:
         """Wait until the brokers have everything sent so far."""
         if self._unconfirmed:
             await asyncio.wait(list(self._unconfirmed))
         self._check()
 
+    def stalled_seconds(self) -> float:
+        """For how long the oldest record has waited that the brokers have not confirmed."""
+        now = time.monotonic()
+        return now - next(iter(self._unconfirmed.values()), now)
+
     def not_ready(self) -> str | None:
-        overdue = time.monotonic() - next(iter(self._unconfirmed.values()), float("inf")) > _OVERDUE_SECONDS
+        overdue = self.stalled_seconds() > _OVERDUE_SECONDS
         return f"Kafka at {self._connection.brokers} is not accepting records" if overdue else None
 
     def _confirm(self, topic: str, delivery: "asyncio.Future[Any]") -> None:

@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from launchtree.core._backlog import Backlog
 from launchtree.core._limits import MAX_DETAIL, SECOND_NS
+from launchtree.core._native import why_not_native
 from launchtree.core._stage1 import Stage1
 from launchtree.core._stage2 import Fault, Stage2
 from launchtree.core.detect._thresholds import Thresholds
@@ -19,6 +20,7 @@ from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._recent import RecentFindings
 from launchtree.core.views.history._chronicle import Chronicle, Task
 from launchtree.core.views.history._store import History
+from launchtree.metrics._catalogue import STAGE1_INFO
 from launchtree.metrics._snapshot import Snapshot
 from launchtree.stream._settings import Settings
 from launchtree.wire._decoding import FrameError
@@ -150,6 +152,7 @@ class Process:
     def snapshot(self, stage1: Sequence[Stage1], stage2: Sequence[Stage2]) -> Snapshot:
         snapshot = Snapshot(self.tallies, stage1, stage2, self.settings.max_rank_series, self.settings.max_series)
         snapshot.add_history(self.history)
+        snapshot.set(STAGE1_INFO, ("python" if why_not_native(wanted=self.settings.native) else "native",), 1)
         return snapshot
 
     def cluster(self, notes: Iterable[str] = ()) -> Cluster:

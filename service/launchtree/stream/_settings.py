@@ -28,6 +28,8 @@ class Settings:
     thresholds: Thresholds = field(default_factory=dict)
     max_open_calls: int = MAX_OPEN_CALLS
     publish_trees: bool = True
+    native: bool = True
+    """Stage 1 uses the extension, if that is there."""
     partitions: int = DEFAULT_PARTITIONS
     connect_seconds: float = 30
     checkpoint_seconds: float = 10

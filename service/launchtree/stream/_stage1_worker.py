@@ -1,7 +1,6 @@
 """Stage 1 on one partition of the events topic."""
 
 import time
-from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -12,15 +11,16 @@ from launchtree.core._outages import Outages
 from launchtree.core._stage1 import Stage1
 from launchtree.stream._outbox import LOG_APPEND_TIME, Outbox
 from launchtree.stream._process import Process
-from launchtree.wire._decoding import FrameError, decode_frame
+from launchtree.wire._decoding import FrameError
 from launchtree.wire._encoding import encode_compact, encode_summaries
 from launchtree.wire._limits import VERSION
 from launchtree.wire._summaries import Summary
-from launchtree.wire._trees import Tree, TreeBatch
+from launchtree.wire._trees import TreeBatch
 from launchtree.wire._waited import waited_ns
 
 _BATCH_BYTES = 900_000
 """Below the default limits of the user's own consumers."""
+_TREE_BATCH = msgspec.json.encode(TreeBatch(VERSION, [])).replace(b"[]", b"[%b]")
 _CLOSING_SECONDS = 1
 _RECONNECT_SECONDS = 60
 """In an outage no source could be heard, so after one they get this long before any is taken for dead."""
@@ -28,7 +28,9 @@ _RECONNECT_SECONDS = 60
 
 class Stage1Worker:
     def __init__(self, partition: int, process: Process, outbox: Outbox) -> None:
-        self.stage = self.state = Stage1(process.tallies, trees=process.settings.publish_trees)
+        self.stage = self.state = Stage1(
+            process.tallies, trees=process.settings.publish_trees, native=process.settings.native
+        )
         self.watermark_ns = 0
         """The time, on the brokers' clock, up to which this partition's summaries have been sent."""
         self._outages = Outages(self.stage, process.watermark_ns)
@@ -44,12 +46,12 @@ class Stage1Worker:
         stamped = record.timestamp_type == LOG_APPEND_TIME
         arrived_ns = record.timestamp * 10**6 if stamped else time.time_ns() + self._outbox.brokers_ahead_ns
         try:
-            frame, skipped = decode_frame(record.value or b"")
+            frame, skipped, events = self.stage.decode(record.value or b"")
         except FrameError as error:
             self._outages.advance(arrived_ns)
             self.reject(record, error)
         else:
-            self._outages.consume(frame, skipped, arrived_ns, waited_ns(record.headers))
+            self._outages.consume(frame, skipped, arrived_ns, waited_ns(record.headers), events)
 
     def reject(self, record: Any, error: FrameError) -> None:
         self._process.reject(f"record {record.offset} of {record.topic}[{record.partition}]", error)
@@ -75,7 +77,7 @@ class Stage1Worker:
             await self._outbox.send(
                 REJECTED, (record.key or b"")[:1024], (record.value or b"")[:_BATCH_BYTES], headers=headers
             )
-        idle_ns = 0 if caught_up_ns is None else caught_up_ns + self._outbox.brokers_ahead_ns
+        idle_ns = 0 if caught_up_ns is None else self._idle_until_ns(caught_up_ns)
         if idle_ns:
             self._outages.advance(idle_ns)
         for job, summaries in self.stage.take_summaries().items():
@@ -85,15 +87,18 @@ class Stage1Worker:
         timeout_seconds = self._process.settings.source_timeout_seconds
         if self._reached_ns - before_ns > timeout_seconds * 1e9 / 2:
             self._close_at = time.monotonic() + min(timeout_seconds, _RECONNECT_SECONDS)
-        by_source: defaultdict[str, list[Tree]] = defaultdict(list)
-        for source, trees in self.stage.take_batches():
-            by_source[source] += trees
-        for source, trees in by_source.items():
-            await self._send_trees(source, trees)
+        trees = self.stage.take_json().items()
+        if records := [(name.encode(), value) for (job, name), runs in trees for value in self._batches(job, runs)]:
+            await self._outbox.send_all(TREES, records)
         if caught_up_ns is not None and time.monotonic() >= self._close_at:
             self._close_at = time.monotonic() + _CLOSING_SECONDS
             for frame in self.stage.closing_frames(idle_ns - int(timeout_seconds * 1e9)):
                 await self._outbox.send(EVENTS, frame.source, encode_compact(frame), self._partition)
+
+    def _idle_until_ns(self, caught_up_ns: int) -> int:
+        """A leader that waits for a dead follower answers fetches and shows no new record. Our own writes wait too."""
+        writable_ns = time.time_ns() - int(self._outbox.stalled_seconds() * 1e9)
+        return min(caught_up_ns, writable_ns) + self._outbox.brokers_ahead_ns
 
     async def _send_summaries(self, job: str, summaries: list[Summary]) -> None:
         value = encode_summaries(job, self._partition, summaries)
@@ -104,16 +109,20 @@ class Stage1Worker:
             await self._outbox.send(PROGRESS, job, value)
         else:
             self._process.tallies.job(job).drop("summary_too_large")
-            rest = replace(summaries[0], calls=[], groups=[], progress=[], lost_frames=1)
+            rest = replace(summaries[0], calls=[], kinds=[], rows=b"", groups=[], progress=[], lost_frames=1)
             if self._outbox.fits(PROGRESS, value := encode_summaries(job, self._partition, [rest])):
                 await self._outbox.send(PROGRESS, job, value)
 
-    async def _send_trees(self, source: str, trees: list[Tree]) -> None:
-        value = msgspec.json.encode(TreeBatch(VERSION, trees))
-        if len(value) > _BATCH_BYTES and len(trees) > 1:
-            await self._send_trees(source, trees[: len(trees) // 2])
-            await self._send_trees(source, trees[len(trees) // 2 :])
-        elif not self._outbox.fits(TREES, value):
-            self._process.tallies.job(trees[0].job).drop("tree_too_large")
-        else:
-            await self._outbox.send(TREES, source, value)
+    def _batches(self, job: str, runs: list[bytes]) -> list[bytes]:
+        """One source's trees, as records that fit."""
+        value = _TREE_BATCH % b",".join(runs)
+        if len(value) <= _BATCH_BYTES:
+            return [value]
+        if len(runs) == 1:
+            runs = list(map(bytes, msgspec.json.decode(b"[%b]" % runs[0], type=list[msgspec.Raw])))
+        if len(runs) > 1:
+            return self._batches(job, runs[: len(runs) // 2]) + self._batches(job, runs[len(runs) // 2 :])
+        if self._outbox.fits(TREES, value):
+            return [value]
+        self._process.tallies.job(job).drop("tree_too_large")
+        return []

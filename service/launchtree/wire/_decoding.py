@@ -13,14 +13,16 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw
+from msgspec.structs import astuple, replace
 
 from launchtree.wire import _readable
 from launchtree.wire._events import KINDS, Communication, Execution, Launch, Operator, OpInfo, Task
 from launchtree.wire._frames import Frame, Progress
+from launchtree.wire._heartbeats import flaw_of
 from launchtree.wire._limits import MAX_EVENTS, MAX_FRAME_BYTES, MAX_PROGRESS, VERSION
 from launchtree.wire._packing import ROW
 from launchtree.wire._sharing import share_names, shared
-from launchtree.wire._summaries import Forwarded
+from launchtree.wire._summaries import Forwarded, Heartbeats
 from launchtree.wire._unreached import with_unreached
 
 
@@ -35,6 +37,10 @@ class FrameError(ValueError):
 _Skipped = defaultdict[str, int]
 _compact = msgspec.msgpack.Decoder(Frame)
 _forwarded = msgspec.msgpack.Decoder(Forwarded)
+_with_parts: Any = msgspec.msgpack.Decoder(
+    msgspec.defstruct("Forwarded", [("summaries", Raw, Raw())], bases=(Forwarded,))
+)
+_WITHOUT_PARTS = bytes([0x90 + Forwarded.__struct_fields__.index("parts")])
 _json = msgspec.json.Decoder(_readable.FRAME)
 _TEXTS = {struct: _readable.text_fields(struct) for struct in KINDS}
 _BY_TAG: dict[Any, Any] = {struct.__struct_config__.tag: struct for struct in KINDS}
@@ -72,7 +78,7 @@ def decode_forwarded(data: bytes) -> Forwarded:
     """A record of the internal topic. One of another version may have any shape."""
     try:
         try:
-            record = _forwarded.decode(data)
+            record = _decode_record(data)
         except msgspec.ValidationError:
             row = msgspec.msgpack.decode(data, type=_ROW)
             _check_version(_label(msgspec.msgpack, row[0]) if row else None)
@@ -80,13 +86,24 @@ def decode_forwarded(data: bytes) -> Forwarded:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FrameError("bad_summary", str(error)) from None
     _check_version(record.version)
-    share_names(record)
-    for summary in record.summaries:
+    summaries = [s for part in record.parts or [record.summaries] if isinstance(part, list) for s in part]
+    for part in record.parts:
+        if isinstance(part, Heartbeats) and (flaw := flaw_of(part)):
+            raise FrameError("bad_summary", flaw)
+    share_names(summaries)
+    for summary in summaries:
         if len(summary.rows) % ROW.size:
             raise FrameError("bad_summary", "its packed calls are cut short")
         if summary.unreached:
             summary.progress, summary.unreached = with_unreached(summary.progress, summary.unreached), {}
     return record
+
+
+def _decode_record(data: bytes) -> Forwarded:
+    """Beside parts, `summaries` is skipped unread. A record with too few fields to have any is read at once."""
+    if data[:1] > _WITHOUT_PARTS and (record := _with_parts.decode(data)).parts:
+        return replace(Forwarded(*astuple(record)), summaries=[])
+    return _forwarded.decode(data)
 
 
 def _check_version(version: object) -> None:

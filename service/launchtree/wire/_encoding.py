@@ -13,10 +13,11 @@ from msgspec.structs import astuple, fields, replace
 
 from launchtree.wire._events import KINDS, Event
 from launchtree.wire._frames import Frame, Progress
+from launchtree.wire._heartbeats import parts_of
 from launchtree.wire._limits import MAX_TEXT, VERSION
 from launchtree.wire._packing import is_of_large_job, packed
 from launchtree.wire._readable import text_fields, to_readable
-from launchtree.wire._summaries import Forwarded, Summary
+from launchtree.wire._summaries import Forwarded, Heartbeats, Summary
 from launchtree.wire._unreached import short_rows, unreached_of
 
 
@@ -34,6 +35,9 @@ _LAYOUTS: dict[type, tuple[Any, tuple[int, ...], list[Any]]] = {
 }
 """Per kind: its tag, where in its row the texts are, and each position's default."""
 _HEADER_DEFAULTS: dict[type, list[Any]] = {struct: _defaults(struct) for struct in (Frame, Progress)}
+_PARTS_AT = Forwarded.__struct_fields__.index("parts")
+_ECHOED = 4
+"""One in so many of a rank's heartbeats. That is one each 2 s, and a rank is silent after 5 s by default."""
 
 
 def encode_compact(frame: Frame) -> bytes:
@@ -69,9 +73,35 @@ def encode_rows(frame: Frame, rows: list[Any], table: dict[str, int]) -> bytes:
 
 def encode_summaries(job: str, partition: int, summaries: list[Summary]) -> bytes:
     """A record of the internal topic."""
-    summaries = [packed(s) if is_of_large_job(s) else s for s in summaries]
-    short = [replace(s, progress=short_rows(s.progress), unreached=unreached_of(s.progress)) for s in summaries]
-    return msgspec.msgpack.encode(Forwarded(VERSION, job, partition, short))
+    summaries = [packed(s) if s.calls and is_of_large_job(s) else s for s in summaries]
+    parts = parts_of(summaries) if summaries and is_of_large_job(summaries[-1]) else []
+    if all(isinstance(part, list) for part in parts):
+        record = Forwarded(VERSION, job, partition, [_short(s) for s in summaries])
+        return msgspec.msgpack.encode(astuple(record)[:_PARTS_AT])
+    return msgspec.msgpack.encode(Forwarded(VERSION, job, partition, _echoes(summaries, parts), parts=parts))
+
+
+def encode_one(partition: int, summary: Summary | Heartbeats) -> bytes:
+    """A record that only this release will read."""
+    if isinstance(summary, Heartbeats):
+        return msgspec.msgpack.encode(Forwarded(VERSION, "", partition, parts=[summary]))
+    return encode_summaries("", partition, [summary])
+
+
+def _echoes(summaries: list[Summary], parts: list[list[Summary] | Heartbeats]) -> list[Summary]:
+    """What a stage 2 that reads no columns needs, so that it takes no rank for silent and no job for lost.
+
+    Ranks take turns, so that some rank tells of each step as it ends.
+    """
+    apart = {id(s) for part in parts if isinstance(part, list) for s in part}
+    echoes = [_short(s) for s in summaries if not (s.seq + s.rank) % _ECHOED or (apart and id(s) in apart)]
+    for s in echoes:
+        s.calls, s.kinds, s.rows, s.step_times, s.samples = [], [], b"", [], ()
+    return echoes
+
+
+def _short(s: Summary) -> Summary:
+    return replace(s, progress=short_rows(s.progress), unreached=unreached_of(s.progress))
 
 
 def encode_readable(frame: Frame) -> bytes:

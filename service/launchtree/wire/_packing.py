@@ -1,9 +1,12 @@
 """A large job's finished calls as rows of integers, which stage 2 reads as columns with no object for each call."""
 
 import struct
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launchtree.wire._frames import Frame
 from launchtree.wire._summaries import Call, CallKind, HostSide, Summary, Totals
 
 LARGE_JOB_RANKS = 128
@@ -13,27 +16,46 @@ KIND, RUN, SEQ, BYTES, STARTS_STEP, STEP, BEGIN, DURATION, DISTURBANCES = range(
 WIDTH = 19
 ROW = struct.Struct(f"<{WIDTH}q")
 NULL = -(2**63)
+Kinds = list[CallKind] | dict[int, CallKind]
+"""By the number that rows have for each."""
 
 
-def is_of_large_job(summary: Summary) -> bool:
-    return (summary.world_size or 0) >= LARGE_JOB_RANKS and summary.sent_ns is not None
+class Packed(NamedTuple):
+    """The packed calls of some summaries."""
+
+    ranks: list[int]
+    row_counts: list[int]
+    rows: bytes
+    kind_counts: list[int]
+    own_kinds: Sequence[int]
+    """For each kind of each summary, its place in `kinds`."""
+    kinds: list[CallKind]
+
+
+def is_of_large_job(report: Summary | Frame) -> bool:
+    return (report.world_size or 0) >= LARGE_JOB_RANKS and report.sent_ns is not None
 
 
 def packed(summary: Summary) -> Summary:
-    """A call stays as it is if it has not finished, if its number is guessed, or if a row cannot hold its times."""
     if not summary.calls or summary.rows:
         return summary
+    calls, kinds, rows = pack(summary.calls)
+    return replace(summary, calls=calls, kinds=kinds, rows=rows) if rows else summary
+
+
+def pack(calls: list[Call]) -> tuple[list[Call], list[CallKind], bytes]:
+    """A call stays as it is if it has not finished, if its number is guessed, or if a row cannot hold its times."""
     kinds: dict[CallKind, int] = {}
-    rows, rest, pack = [], [], ROW.pack
-    for call in summary.calls:
+    rows, rest = [], []
+    for call in calls:
         totals, host = call.totals, call.host
         if totals is None or host is None or call.guessed:
             rest.append(call)
             continue
         kind = (call.group, call.op, call.group_size, call.dtype, call.uneven, call.awaited, host.name)
         try:
-            row = pack(
-                kinds.setdefault(kind, len(kinds)),
+            row = ROW.pack(
+                kinds.get(kind, len(kinds)),
                 call.run,
                 call.seq,
                 NULL if call.bytes is None else call.bytes,
@@ -56,8 +78,9 @@ def packed(summary: Summary) -> Summary:
         except struct.error:
             rest.append(call)
         else:
+            kinds.setdefault(kind, len(kinds))
             rows.append(row)
-    return replace(summary, calls=rest, kinds=list(kinds), rows=b"".join(rows)) if rows else summary
+    return rest, list(kinds), b"".join(rows)
 
 
 def unpacked(summary: Summary) -> Summary:
@@ -67,7 +90,7 @@ def unpacked(summary: Summary) -> Summary:
     return replace(summary, calls=[*calls, *summary.calls], kinds=[], rows=b"")
 
 
-def call_of(row: tuple[int, ...], kinds: list[CallKind]) -> Call:
+def call_of(row: tuple[int, ...], kinds: Kinds) -> Call:
     kind, run, seq, size, starts_step, step, begin_ns, duration_ns, disturbances, a, b, c, d, tasks, *times = row
     group, op, group_size, dtype, uneven, awaited, name = kinds[kind]
     host = HostSide(name, tasks, *[None if ns == NULL else ns for ns in times])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from launchtree.wire._summaries import Forwarded
+from launchtree.wire._summaries import Summary
 
 _MAX_KNOWN = 8192
 _known: dict[Any, Any] = {}
@@ -14,9 +14,9 @@ def shared(strings: list[str]) -> list[str]:
     return strings
 
 
-def share_names(record: Forwarded) -> None:
+def share_names(summaries: list[Summary]) -> None:
     share = _known.setdefault
-    for summary in record.summaries:
+    for summary in summaries:
         for call in summary.calls:
             call.group = share(call.group, call.group)
             call.op, call.dtype = share(call.op, call.op), share(call.dtype, call.dtype)

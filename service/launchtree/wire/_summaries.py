@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from launchtree.wire._endings import Ending, Stack
-from launchtree.wire._events import Membership
+from launchtree.wire._events import Membership, Natural
 from launchtree.wire._frames import Progress
 from launchtree.wire._samples import Samples
 
@@ -150,6 +150,43 @@ class Summary(Struct, array_like=True, gc=False):
     """Further calls, of those kinds: see `_packing.py`."""
 
 
+class Heartbeats(Struct, gc=False):
+    """Plain summaries of a large job, as columns: see `_heartbeats.py`. The columns begin with `process`."""
+
+    attempt: str
+    world_size: int
+    capabilities: tuple[str, ...]
+    phase: str | None
+    stacks: list[Stack]
+    kinds: list[CallKind]
+    own_kinds: list[Natural]
+    """For each kind of each summary, its place in `kinds`."""
+    rows: bytes
+    """Of one summary after another."""
+    process: list[tuple[str, str | None, str | None, str | None, int | None]]
+    """`source`, `node`, `device`, `pod` and `pid`."""
+    progress: list[bytes]
+    """Encoded, since stage 2 seldom needs more of it than whether it has changed, and `busiest`."""
+    busiest: list[tuple[str | None, int]]
+    stack: list[Natural]
+    """Its place in `stacks`."""
+    samples: list[tuple[tuple[Natural, Natural], ...]]
+    """Each one's place in `stacks`, and its time."""
+    kind_counts: list[Natural]
+    row_counts: list[Natural]
+    rank: list[int]
+    """This and the rest are the summaries' fields of the same name."""
+    seq: list[int]
+    arrived_ns: list[int]
+    sent_ns: list[int]
+    events: list[int]
+    step: list[int | None]
+    step_ns: list[int]
+    step_times: list[list[StepTime]]
+    local_rank: list[int | None]
+    started_ns: list[int | None]
+
+
 class Forwarded(Struct, array_like=True, gc=False):
     """One record of the internal topic: one job's summaries from one events partition, or watermarks.
 
@@ -163,3 +200,5 @@ class Forwarded(Struct, array_like=True, gc=False):
     watermarks: dict[int, int] = {}
     partitions: int = 0
     """How many the events topic has."""
+    parts: list[list[Summary] | Heartbeats] = []
+    """If there are any, they hold all its summaries, and `summaries` is only for releases that do not read them."""

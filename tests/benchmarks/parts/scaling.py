@@ -13,13 +13,13 @@ from tests.benchmarks.workloads import simulated
 from tests.components import wait_until
 
 _STEPS = {10: (40, 1), 100: (100, 4), 1000: (128, 9)}
-"""By events per frame: the steps at 64 ranks, and at 4,096. A rank has about 125 events in a step."""
+"""By events per frame: the steps at 64 ranks, and at 16,384. A rank has about 125 events in a step."""
 _FILLING_STEPS = 40
 """By then every thread's tail of compute tasks is full."""
 
 
 def growth(run):
-    rows, large = [], run.ranks(4096)
+    rows, large = [], run.ranks(16_384)
     for size, (many, few) in _STEPS.items():
         costs = []
         for ranks, steps in ((64, run.scaled(many, few)), (large, max(few, run.scaled(few)))):

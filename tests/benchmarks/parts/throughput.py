@@ -14,6 +14,7 @@ CONTESTANTS = {
     "deployed": ("launchtree as deployed", Service),
     "embedded": ("launchtree, embedded", partial(Service, embedded=True)),
     "stage1": ("stage 1 alone", partial(Service, only="events")),
+    "python": ("stage 1 alone, in Python", partial(Service, only="events", native=False)),
     "quix": ("Quix Streams", quix_streams),
     "streams": ("Kafka Streams", kafka_streams),
     "plain": ("the plain design", Plain),

@@ -39,6 +39,7 @@ class Replica:
     def take(self, events, **header):
         for at in range(0, len(events), 500):
             self._stage.consume(frame(next(self._seqs), events[at : at + 500], **header), {}, 0)
+            self._stage.take_summaries()
 
     def scrape(self, metric=None):
         series = Snapshot(self.tallies, [], [], 0).series

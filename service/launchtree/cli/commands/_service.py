@@ -14,6 +14,7 @@ from launchtree.cli._options import SECONDS, option
 from launchtree.cli._tables import print_report
 from launchtree.cli._terminal import start_logging
 from launchtree.cli._thresholds import take_thresholds, thresholds
+from launchtree.core._native import why_not_native
 from launchtree.importers._paths import read_paths
 from launchtree.stream._embedded import Embedded
 from launchtree.stream._settings import FETCHED_MEBIBYTES, Settings
@@ -31,6 +32,7 @@ _partitions = option(
 @options.listen
 @_partitions
 @option("--publish-trees/--no-publish-trees", default=True, help="Write trees to their topic.")
+@option("--native/--no-native", default=True, help="Use the native stage 1, if it is installed.")
 @option(
     "--source-timeout-seconds",
     type=SECONDS,
@@ -99,7 +101,13 @@ def serve(brokers: str | None, prefix: str, listen: tuple[str, int], log_level: 
     settings = Settings(thresholds=thresholds, **chosen)
     engine = Replica(options.connection(brokers, prefix), settings) if brokers else Embedded(settings, detail=False)
     way_in = f"Kafka at {brokers}" if brokers else "POST /v1/frames"
-    run_service(engine, listen, lambda url: _log.info("serving %s, with frames from %s", url, way_in))
+
+    def announce(url: str) -> None:
+        reason = why_not_native(wanted=settings.native)
+        _log.info("stage 1 %s", f"runs in Python: {reason}" if reason else "is native")
+        _log.info("serving %s, with frames from %s", url, way_in)
+
+    run_service(engine, listen, announce)
     _log.info("stopped")
 
 

@@ -11,6 +11,7 @@ from launchtree.core.compare._table import Account, Ledger, Series
 from launchtree.wire._endings import Ending, Stack
 from launchtree.wire._events import Membership
 from launchtree.wire._frames import UNCOVERED, WITNESSED, Progress
+from launchtree.wire._heartbeats import progress_from
 from launchtree.wire._summaries import Call, Totals
 
 Number = tuple[int, int]
@@ -32,7 +33,12 @@ class Member(Struct, gc=False):
     capabilities: tuple[str, ...] = ()
     phase: str | None = None
     ended: str | None = None
-    progress: list[Progress] = []
+    entries: list[Progress] | None = []
+    """Its progress, or None until `packed_entries` has been read."""
+    packed_entries: bytes | None = None
+    """The same as it came in a column, if it did."""
+    busiest: tuple[str | None, int] = (None, -1)
+    """Of `packed_entries`."""
     sent_at: int | None = None
     moved_at: int = 0
     """When its progress or phase last changed."""
@@ -70,6 +76,12 @@ class Member(Struct, gc=False):
     """When its witness said that it has gone."""
     awaited_until_ns: int = 0
     """If it is not back from an outage."""
+
+    @property
+    def progress(self) -> list[Progress]:
+        if self.entries is None:
+            self.entries = progress_from(self.packed_entries or b"")
+        return self.entries
 
     @property
     def is_mute(self) -> bool:
@@ -118,7 +130,7 @@ class GroupStep(Struct, gc=False):
     """A group's collectives of one step. In a live job, short steps are taken several together."""
 
     first: Number = (0, 0)
-    began_at: dict[int, int] = {}
+    began_at: Mapping[int, int] = {}
     matches: int = 0
     ops: dict[str | None, int] = {}
     """Its collectives that need every rank."""

@@ -5,7 +5,10 @@ communication, over all its groups, than its peers did. The second clears a vict
 waited elsewhere, and discounts waiting that compute hid.
 """
 
+from collections.abc import Collection
 from statistics import median_high, median_low
+
+import numpy as np
 
 from launchtree.core.compare._job import Group, GroupStep, Job
 from launchtree.core.compare._observations import LostTime, StepEnded
@@ -14,14 +17,18 @@ from launchtree.core.compare._rows import PackedCalls, PackedMarks
 from launchtree.core.measure._heat import Moment
 from launchtree.core.measure._tallies import JobTally
 from launchtree.wire._collectives import NEED_EVERY_RANK
+from launchtree.wire._packing import BEGIN, DISTURBANCES
 from launchtree.wire._summaries import Totals
+
+_MANY_RANKS = 24
+"""For fewer, NumPy's fixed cost is not worth it."""
 
 
 def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, final: bool) -> StepEnded:
     now, then = step.latest, group.marks
     if type(now) is PackedCalls and type(then) is PackedMarks and now.places is then.calls.places and not step.late:
-        group.marks, lengths_ns = PackedMarks(now), _lengths_between(then.calls, now)
-        return StepEnded(group, step, final, median_low(lengths_ns.values() or [0]), lengths_ns.keys())
+        group.marks = PackedMarks(now)
+        return StepEnded(group, step, final, *_span_between(then.calls, now))
     spent = _spent_in(job, group, step)
     if not spent:
         return StepEnded(group, step, final)
@@ -38,13 +45,15 @@ def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, fi
     return StepEnded(group, step, final, span_ns, spent.keys(), lost)
 
 
-def _lengths_between(then: PackedCalls, now: PackedCalls) -> dict[int, int]:
-    """The steps' lengths alone, of what `_spent_in` gives."""
-    return {
-        rank: b[0] + b[1] - a[0] - a[1]
-        for rank, a, b in zip(now.places, then.times(), now.times(), strict=True)
-        if a[2] == b[2]
-    }
+def _span_between(then: PackedCalls, now: PackedCalls) -> tuple[int, Collection[int]]:
+    """The middle length and the ranks alone, of what `_spent_in` gives."""
+    if len(now.places) >= _MANY_RANKS:
+        grown = now.table()[:, BEGIN : DISTURBANCES + 1] - then.table()[:, BEGIN : DISTURBANCES + 1]
+        if not grown[:, -1].any():
+            return int(np.sort(grown.sum(axis=1))[(len(grown) - 1) // 2]), now.places.keys()
+    times = zip(now.places, then.times(), now.times(), strict=True)
+    lengths_ns = {rank: b[0] + b[1] - a[0] - a[1] for rank, a, b in times if a[2] == b[2]}
+    return median_low(lengths_ns.values() or [0]), lengths_ns.keys()
 
 
 def _spent_in(job: Job, group: Group, step: GroupStep) -> dict[int, tuple[int, Totals]]:

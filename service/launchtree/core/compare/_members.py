@@ -17,9 +17,10 @@ from launchtree.core.compare.life._outcome import FINISHED
 from launchtree.core.compare.life._pace import change_phase, note_pace
 from launchtree.core.compare.life._reports import note_process, note_witness
 from launchtree.wire._endings import LOST
-from launchtree.wire._frames import TIMED_OUT, WITNESS, WITNESS_SUFFIX
-from launchtree.wire._packing import is_of_large_job, packed, unpacked
-from launchtree.wire._summaries import Call, Summary
+from launchtree.wire._frames import TIMED_OUT, WITNESS, WITNESS_SUFFIX, Progress
+from launchtree.wire._heartbeats import busiest_of
+from launchtree.wire._packing import ROW, Packed, is_of_large_job, packed, unpacked
+from launchtree.wire._summaries import Call, StepTime, Summary
 
 
 def admit(job: Job, summary: Summary) -> bool:
@@ -78,15 +79,21 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
         entries.add_steps(job, rank, summary.step_times, context)
     if summary.calls or summary.rows:
         yield from _add_calls(job, summary, context)
-    if summary.step_times and entries.are_due(job, summary.step_times):
+    yield from follow_up(job, rank, summary.step_times, context)
+    yield Reported(summary)
+
+
+def follow_up(job: Job, rank: int, steps: list[StepTime], context: Context) -> Observations:
+    """What falls due once a rank's summary, which had these steps, is in the job."""
+    member = job.members[rank]
+    if steps and entries.are_due(job, steps):
         yield from batches.match_for_a_step(job, context)
-        yield from entries.close_complete(job, rank, summary.step_times, context)
+        yield from entries.close_complete(job, rank, steps, context)
     if not member.described and member.idle_ns >= SECOND_NS:
         member.described = True
         yield from matching.add_calls(job, rank, _entered_calls(member), context)
     if job.open_calls > context.max_open_calls:
         yield from matching.make_room(job, context)
-    yield Reported(summary)
 
 
 def _add_calls(job: Job, summary: Summary, context: Context) -> Observations:
@@ -96,7 +103,9 @@ def _add_calls(job: Job, summary: Summary, context: Context) -> Observations:
     if summary.calls:
         yield from matching.add_calls(job, summary.rank, summary.calls, context)
     if job.unmatched is not None and summary.rows:
-        batches.add_rows(job.unmatched, summary)
+        rows, kinds = summary.rows, summary.kinds
+        calls = Packed([summary.rank], [len(rows) // ROW.size], rows, [len(kinds)], range(len(kinds)), kinds)
+        batches.add_rows(job.unmatched, calls)
         if batches.is_full(job.unmatched, context):
             yield from batches.match(job, context)
 
@@ -178,12 +187,12 @@ def _track_progress(job: Job, member: Member, summary: Summary) -> None:
     if member.note is not None and member.gone_ns is None:
         member.note, member.stack = None, ()
     if member.sent_at is None or summary.progress != member.progress or phase != member.phase:
-        if member.sent_at is None or phase != member.phase or not _still_in_main_call(member, summary):
+        if member.sent_at is None or phase != member.phase or not still_in_main_call(member, summary.progress):
             member.moved_at = member.worked_at = sent_at
             member.stack = ()
         if phase != member.phase:
             change_phase(job, member, phase)
-        member.progress, member.described = summary.progress, False
+        member.entries, member.packed_entries, member.described = summary.progress, None, False
     elif member.alive_ns and sent_at < member.sent_at:
         return  # its witness is ahead of it
     elif not 0 <= sent_at - member.sent_at <= MAX_CLOCK_STEP_NS:
@@ -197,19 +206,16 @@ def _track_progress(job: Job, member: Member, summary: Summary) -> None:
     member.sent_at = sent_at
 
 
-def _still_in_main_call(member: Member, summary: Summary) -> bool:
+def still_in_main_call(member: Member, progress: list[Progress]) -> bool:
     """Whether its busiest group is stuck in the same call as before, whatever its host or a side group does.
 
     Only that group counts, since a checkpoint that is saved in the background may sit in a barrier for minutes.
     """
     if not member.held_in:
-        member.held_in, most = None, -1
-        for entry in member.progress:
-            if entry.peer is None and entry.finished is not None and entry.finished > most:
-                member.held_in, most = entry.group, entry.finished
+        member.held_in, _ = busiest_of(member.progress)
     for before in member.progress:
         if before.group == member.held_in and before.peer is None and is_unfinished(before):
-            for entry in summary.progress:
+            for entry in progress:
                 if entry.group == before.group and entry.peer is None and entry.finished == before.finished:
                     return True
             break

@@ -31,9 +31,21 @@ class LostTime(Struct, gc=False):
 
 
 class Reported(Struct, gc=False):
-    """A rank's summary has been applied to its member."""
+    """A rank's summary has been applied to its member.
+
+    If all detectors that read this also read `Heard`, most of a large job's summaries come as that.
+    """
 
     summary: Summary
+
+
+class Heard(Struct, gc=False):
+    """Plain heartbeats of a large job have been applied to their members. None has a loss, a change or an ending."""
+
+    ranks: list[int]
+    arrived_ns: list[int]
+    idle_ns: list[int]
+    """For how long each had then stood still. 0 if it reports no progress."""
 
 
 class Agreed(Struct, gc=False):
@@ -93,5 +105,5 @@ class JobEnded(Struct, gc=False):
     """All its collectives are closed. It can still go on, if a rank that was given up returns."""
 
 
-Observation = Reported | Agreed | Disagreed | StepEnded | StepAccounted | GroupEnded | TimePassed | JobEnded
+Observation = Reported | Heard | Agreed | Disagreed | StepEnded | StepAccounted | GroupEnded | TimePassed | JobEnded
 Observations = Iterator[Observation]

@@ -57,9 +57,12 @@ class Watermarks:
         finally:
             self.by_partition, self.settled_ns = kept
 
+    def now_for(self, member: Member) -> int:
+        return self.by_partition.get(member.partition, 0)
+
     def is_silent(self, member: Member) -> bool:
         """It is known to have sent nothing for a while. Lag in its partition adds nothing to that time."""
-        unheard_ns = self.by_partition.get(member.partition, 0) - member.heard_ns
+        unheard_ns = self.now_for(member) - member.heard_ns
         return member.sent_at is not None and unheard_ns >= self.silence_ns
 
     def has_vanished(self, member: Member) -> bool:
@@ -122,15 +125,18 @@ class Presence:
         gap_ns = self._life.gap_ns
         if gap_ns is None or member.ended is not None:
             return False
-        return gap_ns[1] <= member.heard_ns and self._watermarks.settled_ns < gap_ns[1] + _BURST_NS
+        return gap_ns[1] <= member.heard_ns and self._watermarks.now_for(member) < gap_ns[1] + _BURST_NS
 
 
 def _may_be_reconnecting(life: Life, member: Member, watermarks: Watermarks) -> bool:
     """It fell silent with an outage, or together with a rank that has come back since. They come one by one."""
     if member.ended is not None or member.is_mute:
         return False
-    now_ns, gap_ns = watermarks.by_partition.get(member.partition, 0), life.gap_ns
-    if now_ns < member.awaited_until_ns:
+    now_ns, gap_ns = watermarks.now_for(member), life.gap_ns
+    # A rank that is alone in its partition leaves the same gap there by falling silent, so others must bear it out.
+    start_ns, end_ns = life.outage_ns or (0, 0)
+    was_held_up = member.awaited_until_ns > max(0, start_ns) and member.heard_ns < end_ns
+    if was_held_up and now_ns < max(member.awaited_until_ns, end_ns + _RETURN_NS):
         return True
     return bool(gap_ns and abs(member.heard_ns - gap_ns[0]) < watermarks.silence_ns and now_ns < gap_ns[1] + _RETURN_NS)
 
@@ -164,12 +170,16 @@ def note_overdue(job: Job, summary: Summary) -> None:
         and job.seen.get(member.source, Seen()).last == summary.seq
     ):
         member.awaited_until_ns = (summary.outage_ns or (0, 0))[1] + _RETURN_NS
+        if summary.lost_frames:
+            job.life.outage_ns = summary.outage_ns
 
 
 def note_gap(job: Job, member: Member, summary: Summary, watermarks: Watermarks) -> None:
-    arrived_ns, member.awaited_until_ns = summary.arrived_ns, 0
+    arrived_ns, was_overdue, member.awaited_until_ns = summary.arrived_ns, member.awaited_until_ns > 0, 0
     if summary.outage_ns and arrived_ns < summary.outage_ns[1]:
         job.life.outage_ns = summary.outage_ns
+        if was_overdue and member.heard_ns < summary.outage_ns[0] - watermarks.silence_ns:  # since an earlier outage
+            job.life.gap_ns = member.heard_ns, arrived_ns
     elif member.sent_at is not None and member.heard_ns and arrived_ns - member.heard_ns >= watermarks.silence_ns:
         job.life.gap_ns = member.heard_ns, arrived_ns
     elif not member.heard_ns and job.life.outage_ns and arrived_ns < job.life.outage_ns[1] + _RETURN_NS:

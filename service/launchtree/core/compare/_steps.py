@@ -11,7 +11,7 @@ from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Group, GroupStep, Job, Lateness, Number, Signature
 from launchtree.core.compare._lost_time import measure_step
 from launchtree.core.compare._observations import Observations, StepEnded
-from launchtree.core.compare._rows import PackedCalls, PackedMarks
+from launchtree.core.compare._rows import PackedBegins, PackedCalls, PackedMarks
 from launchtree.core.compare._table import Arrival
 from launchtree.wire._collectives import NEED_EVERY_RANK
 from launchtree.wire._summaries import Call
@@ -22,8 +22,9 @@ _OVERLAPPED = frozenset({"all_reduce", "reduce_scatter", None})
 """Gradients travel like this while the backward pass goes on, so waiting in one need not hold a rank up."""
 _SHORTEST_LIVE_STEP_NS = SECOND_NS // 4
 _LONGEST_GUESSED_STEP_NS = 30 * SECOND_NS
+_LONGEST_MARKED_STEP_NS = 600 * SECOND_NS
 _MAX_MATCHES = 100_000
-_LEAST_LATE_NS = 10**5
+LEAST_LATE_NS = 10**5
 _FADING = 0.99
 
 
@@ -35,8 +36,16 @@ def add_match(
     call, middle_ns, longest_ns = calls[last_rank], by_duration[len(calls) // 2][0], by_duration[-1][0]
     if ended := cut_step(job, group, last_rank, call, context):
         yield ended
-    if not add_to_step(job, group, number, calls, size, last_rank, call, middle_ns, longest_ns):
+    current = group.step
+    if not current.matches:
+        begin_step(current, number, calls, call)
+    current.latest = calls
+    if not add_to_step(job, group, len(calls), size, call, 1, transfer_ns):
         return
+    if longest_ns > current.worst_ns:
+        current.worst, current.worst_ns = calls, longest_ns
+    if call.step is not None and middle_ns - transfer_ns >= LEAST_LATE_NS:
+        job.ledger.add_arrival(call.step, last_rank, Arrival(middle_ns - transfer_ns, size, calls))
     if len(calls) == size and call.op != "broadcast":
         _count_transfer(call, size, context)
     _add_waiting(job, calls, transfer_ns, context)
@@ -58,29 +67,28 @@ def cut_step(job: Job, group: Group, last_rank: int, call: Call, context: Contex
     return next(end_step(job, group, context), None)
 
 
-def add_to_step(
-    job: Job,
-    group: Group,
-    number: Number,
-    calls: Mapping[int, Call],
-    size: int,
-    last_rank: int,
-    call: Call,
-    middle_ns: int,
-    longest_ns: int,
-) -> bool:
-    """`call` is that rank's, and the last two are of all durations. Returns whether ranks wait for each other in it."""
-    current, counts, op, present = group.step, group.counts, call.op, len(calls)
+def ends_only_at_marks(group: Group, count: int, rank: int, end_at: int) -> bool:
+    """Whether its step is far from its limits, also after so many further collectives that end then for this rank."""
+    current = group.step
+    if not group.has_steps or current.matches + count >= _MAX_MATCHES or rank not in current.began_at:
+        return False
+    return end_at - _began_at(group, rank, 0) < _LONGEST_MARKED_STEP_NS // 2
+
+
+def begin_step(current: GroupStep, number: Number, calls: Mapping[int, Call], call: Call) -> None:
+    current.first, current.began_at, current.number = number, _begins_of(calls), call.step
+
+
+def add_to_step(job: Job, group: Group, present: int, size: int, call: Call, count: int, transfers_ns: int) -> bool:
+    """So many collectives like that in which this call came last. Returns whether ranks wait for each other there."""
+    current, counts, op = group.step, group.counts, call.op
     signature = (op, None if call.uneven else call.bytes)
-    if not current.matches:
-        current.first, current.began_at, current.number = number, _begins_of(calls), call.step
-    current.matches += 1
-    current.bytes += call.bytes or 0
-    current.latest = calls
+    current.matches += count
+    current.bytes += count * (call.bytes or 0)
     if len(counts) >= MAX_SIGNATURES and signature not in counts:
         counts.clear()
         current.signatures.clear()
-    counts[signature] = counts.get(signature, 0) + 1
+    counts[signature] = counts.get(signature, 0) + count
     current.signatures.add(signature)
     if len(group.dtypes) < MAX_SIGNATURES:
         group.dtypes.add(call.dtype)
@@ -88,15 +96,11 @@ def add_to_step(
     # broadcast alone proves nothing: it counts only beside a collective that needs every rank.
     if present < 2 or (op not in NEED_EVERY_RANK and op != "broadcast"):
         return False
-    current.ops[op] = current.ops.get(op, 0) + 1
+    current.ops[op] = current.ops.get(op, 0) + count
     # In a large group some rank's frame is always lost. That is seldom the last rank's, and never for steps on end.
     is_enough = present == size or (job.lost_frames > 0 and len(group.reached) == size <= present * 4 / 3)
     if is_enough and call.bytes and call.duration_ns and op in BUS_FACTORS and not call.uneven:
-        _add_transfer(current, call, signature)
-    if longest_ns > current.worst_ns:
-        current.worst, current.worst_ns = calls, longest_ns
-    if call.step is not None and (late_ns := middle_ns - call.duration_ns) >= _LEAST_LATE_NS:
-        job.ledger.add_arrival(call.step, last_rank, Arrival(late_ns, size, calls))
+        _add_transfers(current, signature, count, transfers_ns)
     return True
 
 
@@ -106,19 +110,25 @@ def end_step(job: Job, group: Group, context: Context, *, final: bool = False) -
         yield measure_step(job, group, step, context.figures, final=final)
 
 
-def _begins_of(calls: Mapping[int, Call]) -> dict[int, int]:
+def _begins_of(calls: Mapping[int, Call]) -> Mapping[int, int]:
     if type(calls) is PackedCalls:
-        return {rank: times[0] for rank, times in zip(calls.places, calls.times(), strict=True)}
+        return PackedBegins(calls)
     return {rank: call.begin_ns for rank, call in calls.items()}
 
 
 def _length_ns(group: Group, rank: int, call: Call) -> int:
-    marks, latest = group.marks, group.step.latest
-    if type(marks) is PackedMarks and type(latest) is PackedCalls and rank in latest.places and rank in marks:
-        return latest.end_of(rank) - marks.calls.end_of(rank)
-    began_at = marks[rank][0] if rank in marks else group.step.began_at.get(rank, call.begin_ns)
+    latest = group.step.latest
+    if type(latest) is PackedCalls and rank in latest.places:
+        return latest.end_of(rank) - _began_at(group, rank, call.begin_ns)
     previous = latest.get(rank, call)
-    return previous.begin_ns + previous.duration_ns - began_at
+    return previous.begin_ns + previous.duration_ns - _began_at(group, rank, call.begin_ns)
+
+
+def _began_at(group: Group, rank: int, otherwise: int) -> int:
+    marks = group.marks
+    if type(marks) is PackedMarks and rank in marks.calls.places:
+        return marks.calls.end_of(rank)
+    return marks[rank][0] if rank in marks else group.step.began_at.get(rank, otherwise)
 
 
 def _next_step(current: GroupStep) -> None:
@@ -135,7 +145,7 @@ def _starts_step(group: Group, call: Call, length_ns: int) -> bool:
         return False
     if call.starts_step or current.matches >= _MAX_MATCHES:
         return True
-    if length_ns > _LONGEST_GUESSED_STEP_NS * (20 if group.has_steps else 1):
+    if length_ns > (_LONGEST_MARKED_STEP_NS if group.has_steps else _LONGEST_GUESSED_STEP_NS):
         return True
     if group.has_steps:
         return False
@@ -170,10 +180,10 @@ def _count_transfer(call: Call, size: int, context: Context) -> None:
         tally.bus_bandwidth.add(per_second * BUS_FACTORS[call.op] * (size - 1) // size)
 
 
-def _add_transfer(current: GroupStep, call: Call, signature: Signature) -> None:
+def _add_transfers(current: GroupStep, signature: Signature, count: int, transfers_ns: int) -> None:
     if signature in current.transfers or len(current.transfers) < MAX_SIGNATURES:
-        count, total_ns = current.transfers.get(signature, (0, 0))
-        current.transfers[signature] = (count + 1, total_ns + call.duration_ns)
+        before, total_ns = current.transfers.get(signature, (0, 0))
+        current.transfers[signature] = (before + count, total_ns + transfers_ns)
 
 
 def _add_waiting(job: Job, calls: dict[int, Call], transfer_ns: int, context: Context) -> None:

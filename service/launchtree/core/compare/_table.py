@@ -125,8 +125,8 @@ class Ledger(Struct, gc=False):
 
     def covers(self, ranks: Iterable[int]) -> bool:
         """Whether it compares these ranks: they all mark steps, and number them alike."""
-        spans = [self.spans.get(rank) for rank in ranks]
-        if self.blind > 2 or not spans or not all(spans):
+        spans = set(map(self.spans.get, ranks))
+        if self.blind > 2 or not spans or None in spans:
             return False
         firsts, lasts = zip(*filter(None, spans), strict=True)
         return bool(max(firsts) <= min(lasts) + 1)

@@ -38,7 +38,8 @@ def named(job: Job, ranks: Iterable[int]) -> str:
     """`rank 2 on node-a`, or `ranks 2-3`."""
     ranks = list(ranks)
     nodes = nodes_of(job, ranks)
-    where = f" on {nodes[0]}" if len(nodes) == 1 and len(nodes_of(job, job.members)) > 1 else ""
+    is_one_of_several = len(nodes) == 1 and any(m.node and m.node != nodes[0] for m in job.members.values())
+    where = f" on {nodes[0]}" if is_one_of_several else ""
     return f"rank{'s' * (len(ranks) > 1)} {rank_list(ranks)}{where}"
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from launchtree.core._limits import MAX_FINDINGS, SECOND_NS
 from launchtree.core.compare._job import Job
-from launchtree.core.compare._observations import GroupEnded, Observation
+from launchtree.core.compare._observations import GroupEnded, Heard, Observation, Reported
 from launchtree.core.compare._presence import Watermarks
 from launchtree.core.detect._detector import Detector, Verdict, Verdicts
 from launchtree.core.detect._evidence import nodes_of, process_of
@@ -45,6 +45,7 @@ class Findings:
         for detector in self.detectors:
             for observation in detector.reads:
                 self.readers[observation].append(detector)
+        self.needs_each_summary = any(Heard not in detector.reads for detector in self.readers[Reported])
         self._held: defaultdict[str, dict[str, Verdict]] = defaultdict(dict)
         self.job = job
         self._changed = changed

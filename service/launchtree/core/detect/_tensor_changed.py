@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from launchtree.core._limits import SECOND_NS
-from launchtree.core.compare._observations import Observation, Reported, TimePassed
+from launchtree.core.compare._observations import Heard, Observation, Reported, TimePassed
 from launchtree.core.detect._detector import Case, Detector, Verdict, Verdicts
 from launchtree.core.detect._evidence import named
 from launchtree.wire._summaries import NON_FINITE, Summary
@@ -22,7 +22,7 @@ _FINITE_AGAIN = " It is finite again."
 @dataclass
 class TensorChanged(Detector):
     kind = "tensor_changed"
-    reads = (Reported, TimePassed)
+    reads = (Reported, Heard, TimePassed)
     advice: ClassVar = {None: "Check whether the write was meant; if not, distrust checkpoints from after it."}
     cases = (
         Case(
@@ -41,7 +41,7 @@ class TensorChanged(Detector):
             summary = observation.summary
             verdicts = self._add_changes(summary, held) if summary.changes else held
             return self._note_finite(summary, verdicts) if verdicts and summary.finite else verdicts
-        if self.changed_ns:
+        if self.changed_ns and type(observation) is TimePassed:
             self.changed_ns = {s: ns for s, ns in self.changed_ns.items() if s in held and self._holds(s, held[s])}
             self.finite_again.intersection_update(self.changed_ns)
             return {subject: held[subject] for subject in self.changed_ns}

@@ -11,10 +11,6 @@ from launchtree.wire._events import Operator
 
 
 def claim_tasks(span: Operator, cache: ThreadCache, tally: OperatorTally) -> None:
-    for shelf in cache.shelves:
-        if span.begin_ns <= shelf.nameless_ns and shelf.since_ns <= span.end_ns:
-            cache.unshelve()
-            break
     for queued in reversed(cache.tasks):
         if queued.task.time_ns < span.begin_ns:
             break

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from launchtree.core.join._records import Finished, OpenTree
 from launchtree.core.join._trees import device_span, published
-from launchtree.wire._events import Event, Execution, Launch, StepTag
+from launchtree.wire._events import Execution, Launch, StepTag
 from launchtree.wire._frames import Frame
 from launchtree.wire._trees import Tree
 
@@ -23,8 +23,8 @@ _MAX_FINISHED = 1024
 class Batch(Struct, gc=False):
     """To be read in the order of its fields."""
 
-    others: list[Event]
-    """Events that are no part of any tree."""
+    marks: list[StepTag | Launch]
+    """Step tags, and the launches of graphs."""
     launched: list[OpenTree]
     """A captured tree counts as launched at each whole replay."""
     overdue: list[OpenTree]
@@ -34,7 +34,7 @@ class Batch(Struct, gc=False):
 
 
 class Results:
-    def __init__(self, header: Frame, first_seq: int, *, publishes: bool) -> None:
+    def __init__(self, header: Frame, *, publishes: bool) -> None:
         self.has_operators = False
         """Whether the source reports operator spans, which are then worth waiting for."""
         self.age_ns = 0
@@ -42,16 +42,16 @@ class Results:
         """Trees that finished before the operator span around them was reported, and the source's age then."""
         self.publishes = publishes
         self._header = header
-        self.first_seq = first_seq
+        self.first_seq = 0
         self._trees: list[Tree] = []
         self._batches: list[Batch] = []
         self._has_replays = False
         self._begin_batch()
 
-    def add_other(self, event: Event) -> None:
-        if type(event) in (StepTag, Launch) and (self.launched or self.finished):
+    def add_mark(self, event: StepTag | Launch) -> None:
+        if self.launched or self.finished:
             self.end_batch()
-        self._others.append(event)
+        self._marks.append(event)
 
     def finish(self, tree: OpenTree, run: int, executions: list[Execution | None]) -> None:
         span = device_span(tree, run, executions)
@@ -68,8 +68,8 @@ class Results:
             self._publish()
         if self._has_replays:
             self._detach_replays()
-        if self.finished or self.launched or self.computed or self._others or self.overdue:
-            self._batches.append(Batch(self._others, self.launched, self.overdue, self.computed, self.finished))
+        if self.finished or self.launched or self.computed or self._marks or self.overdue:
+            self._batches.append(Batch(self._marks, self.launched, self.overdue, self.computed, self.finished))
             self._begin_batch()
 
     def release(self, trees: list[OpenTree]) -> None:
@@ -85,7 +85,7 @@ class Results:
         return taken
 
     def _begin_batch(self) -> None:
-        self._others: list[Event] = []
+        self._marks: list[StepTag | Launch] = []
         self.launched: list[OpenTree] = []
         self.overdue: list[OpenTree] = []
         self.computed: list[Execution] = []

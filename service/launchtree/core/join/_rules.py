@@ -1,15 +1,17 @@
 """The tree rules for one source: a method for each kind of event. schemas/README.md states them in words."""
 
+from collections import Counter
+
 from launchtree.core._counts import Counts, Operators
 from launchtree.core._limits import MAX_AGE_NS, MAX_CLOCK_STEP_NS, MAX_GRAPH_IDLE_NS, MAX_THREADS, SECOND_NS
 from launchtree.core.join._graphs import Graphs
 from launchtree.core.join._operators import claim_tasks, name_trees
 from launchtree.core.join._pairing import Pairing
-from launchtree.core.join._records import Key, OpenTree, Queued
+from launchtree.core.join._records import OpenTree, Queued
 from launchtree.core.join._results import Results
 from launchtree.core.join._threads import ThreadCache
 from launchtree.wire._collectives import GRAPH_LAUNCHES
-from launchtree.wire._events import Execution, Launch, Operator, Task
+from launchtree.wire._events import KINDS, Communication, Execution, Launch, Operator, OpInfo, StepTag, Task
 from launchtree.wire._frames import Frame
 
 _THREAD_SWEEP_NS = 30 * SECOND_NS
@@ -17,7 +19,7 @@ _MAX_UNNAMED = 32
 
 
 class Join:
-    """A frame's events go through the `add_` methods, between `begin` and `end`. What comes of them is in `results`."""
+    """What comes of the frames is in `results`."""
 
     def __init__(self, results: Results, counts: Counts, operators: Operators) -> None:
         self.pairing = Pairing()
@@ -36,9 +38,6 @@ class Join:
         self.age_ns = 0
         """How far the source's own clock has advanced, without the jumps."""
         self.clock_ns: int | None = None
-        self._age_before_ns = 0
-        self._used: dict[int, ThreadCache] = {}
-        """The threads of the last frame."""
 
     def __del__(self) -> None:
         # A source that is dropped unclosed, as at a rebalance, leaves cycles that the collector cannot see.
@@ -46,23 +45,31 @@ class Join:
         for queued in (*self.pairing.queued.values(), *ambiguous, *self.graphs.tasks.values()):
             queued.tree = None
 
-    def begin(self, frame: Frame) -> None:
-        self._age_before_ns = self.age_ns
+    def consume(self, frame: Frame) -> None:
+        before_ns = self.age_ns
         self.results.has_operators |= "operators" in frame.capabilities
         self._advance(frame)
         self.results.age_ns = self.age_ns
-        self._used.clear()
-
-    def end(self) -> None:
+        for kind, count in Counter(map(type, frame.events)).items():
+            self.counts.events[KINDS[kind]] += count
+        for event in frame.events:
+            if type(event) is Operator:
+                self._add_operator(event, self._thread(event.thread))
+            elif type(event) is Task:
+                self._add_task(event, self._thread(event.thread))
+            elif type(event) is Execution:
+                self._add_execution(event)
+            elif type(event) is Launch:
+                self._add_launch(event, self._thread(event.thread))
+            elif type(event) is Communication:
+                self._thread(event.thread).add_communication(event, self.age_ns, self.counts)
+            elif type(event) is OpInfo:
+                self._thread(event.thread).add_info(event, self.age_ns, self.counts)
+            elif type(event) is StepTag:
+                self.results.add_mark(event)
         self.results.end_batch()
-        before_ns = self._age_before_ns
         if self.age_ns // SECOND_NS > before_ns // SECOND_NS or self.pairing.overfull():
             self._expire(threads=self.age_ns // _THREAD_SWEEP_NS > before_ns // _THREAD_SWEEP_NS)
-
-    def shelve(self) -> None:
-        """Save memory, at a little cost in time."""
-        for cache in self._used.values():
-            cache.shelve()
 
     def close(self) -> None:
         """Bring out or count everything that is held."""
@@ -71,17 +78,17 @@ class Join:
         self._expire(threads=True)
         self.results.release(list(self.results.held))
 
-    def thread(self, thread: int) -> ThreadCache:
+    def _thread(self, thread: int) -> ThreadCache:
         cache = self.threads.get(thread)
         if cache is None:
             if len(self.threads) >= MAX_THREADS:
                 self._evict_threads()
             cache = self.threads[thread] = ThreadCache(self.first_number)
-        self._used[thread] = cache
         return cache
 
-    def add_task(self, key: Key, queued: Queued, cache: ThreadCache) -> None:
-        if queued.task.aging:
+    def _add_task(self, task: Task, cache: ThreadCache) -> None:
+        key, queued = (task.device, task.stream, task.batch, task.task), Queued(task, self.age_ns)
+        if task.aging:
             self.pairing.add_task(key, queued)
             self._take_settled()
         else:
@@ -89,20 +96,20 @@ class Join:
             cache.withdraw(queued)
         cache.add_task(queued, self.counts)
 
-    def add_execution(self, key: Key, execution: Execution) -> None:
+    def _add_execution(self, execution: Execution) -> None:
         if execution.end_ns < execution.begin_ns:
             self.counts.drop("end_before_begin")
             return
-        captured = self.graphs.tasks
+        key, captured = (execution.device, execution.stream, execution.batch, execution.task), self.graphs.tasks
         if captured and key in captured and not self.pairing.awaits(key):
             if captured[key].compute:
-                self.count_compute(captured[key], execution)
+                self._count_compute(captured[key], execution)
             self.graphs.add_execution(captured[key], execution, self.age_ns, self.results, self.counts)
         else:
             self.pairing.add_execution(key, execution, self.age_ns)
             self._take_settled()
 
-    def add_launch(self, launch: Launch, cache: ThreadCache) -> None:
+    def _add_launch(self, launch: Launch, cache: ThreadCache) -> None:
         if launch.end_ns < launch.begin_ns:
             self.counts.drop("end_before_begin")
             return
@@ -113,12 +120,12 @@ class Join:
         tree = cache.claim(launch, self.counts) if cache.communications else None
         if tree is None:
             if launch.name.startswith(GRAPH_LAUNCHES):
-                self.results.add_other(launch)
+                self.results.add_mark(launch)
             for queued in cache.tasks[cache.tasks_inside(launch.begin_ns, launch.end_ns)]:
                 if not queued.compute:
                     queued.compute, queued.kernel = True, launch.name
                     if queued.execution is not None:
-                        self.count_compute(queued, queued.execution)
+                        self._count_compute(queued, queued.execution)
         elif self.graphs.tasks and (known := next((queued.tree for queued in tree.tasks if queued.tree), None)):
             self.results.end_batch()  # Its finished runs are of the tasks that it has now.
             self.graphs.amend(known, tree)
@@ -129,9 +136,9 @@ class Join:
                     tree.captured, queued.tree = True, tree
                 elif not queued.settled:
                     tree.missing, queued.tree = tree.missing + 1, tree
-            self.open(tree, cache)
+            self._open(tree, cache)
 
-    def add_operator(self, span: Operator, cache: ThreadCache) -> None:
+    def _add_operator(self, span: Operator, cache: ThreadCache) -> None:
         self.results.has_operators = True
         names = self.operators.get(span.phase)
         if names is None or span.end_ns < span.begin_ns:
@@ -148,14 +155,14 @@ class Join:
             if cache.unnamed and cache.unnamed[-1].launch.begin_ns >= span.begin_ns:
                 self.results.release(name_trees(span, cache))
 
-    def count_compute(self, queued: Queued, execution: Execution) -> None:
+    def _count_compute(self, queued: Queued, execution: Execution) -> None:
         self.results.computed.append(execution)
         device_ns = execution.end_ns - execution.begin_ns
         self.operators["launch"][queued.kernel].device_ns += device_ns
         if queued.operator is not None:
             self.operators["execute"][queued.operator].device_ns += device_ns
 
-    def open(self, tree: OpenTree, cache: ThreadCache) -> None:
+    def _open(self, tree: OpenTree, cache: ThreadCache) -> None:
         """Take in a new tree, whose tasks know of it."""
         cache.trees += 1
         cache.unnamed = [*cache.unnamed[1 - _MAX_UNNAMED :], tree] if self.results.has_operators else [tree]
@@ -167,14 +174,14 @@ class Join:
         else:
             self._complete(tree)
 
-    def settle(self, queued: Queued) -> None:
+    def _settle(self, queued: Queued) -> None:
         """A task has run, or its execution has been given up."""
         execution = queued.execution
         if execution is None:
             if self.timed:
                 self.counts.drop("task_without_execution")
         elif queued.compute:
-            self.count_compute(queued, execution)
+            self._count_compute(queued, execution)
         tree = queued.tree
         if tree is not None:
             queued.tree = None
@@ -186,7 +193,7 @@ class Join:
 
     def _take_settled(self) -> None:
         for queued in self.pairing.take_settled():
-            self.settle(queued)
+            self._settle(queued)
 
     def _complete(self, tree: OpenTree) -> None:
         if tree.captured:
@@ -202,7 +209,6 @@ class Join:
         for thread in sorted(self.threads, key=last_use)[: MAX_THREADS // 4]:
             cache = self.threads.pop(thread)
             cache.expire(self.age_ns + 1, self.counts)
-            self._used.pop(thread, None)
             self.first_number = max(self.first_number, cache.trees)
             self.counts.drop("thread_evicted")
 

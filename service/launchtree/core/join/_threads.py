@@ -5,23 +5,15 @@ last task and the last communication. Each list is kept in time order, so a span
 """
 
 from bisect import bisect_left, bisect_right, insort
-from contextlib import suppress
+from operator import attrgetter
 
 from launchtree.core._counts import Counts
 from launchtree.core._limits import COMPUTE_TAIL, COMPUTE_TAIL_NS, MAX_UNCLAIMED
 from launchtree.core.join._records import Claimed, OpenTree, Queued
-from launchtree.core.join._shelves import Shelf, pack, unpack
 from launchtree.wire._events import Communication, Launch, OpInfo
 
-_SMALLEST_SHELF = 12
-"""The fewest that are worth packing."""
-_LARGEST_SHELF = 32
-"""A shelf is let go whole."""
 _MAX_RECENT = MAX_UNCLAIMED // 8
-
-
-def _queued_ns(queued: Queued) -> int:
-    return queued.task.time_ns
+_queued_ns = attrgetter("task.time_ns")
 
 
 def _ended_ns(claimed: Claimed) -> int:
@@ -33,27 +25,10 @@ def _described_ns(entry: tuple[OpInfo, int]) -> int:
 
 
 class ThreadCache:
-    __slots__ = (
-        "communications",
-        "infos",
-        "latest_ns",
-        "nameless_ns",
-        "shelves",
-        "tasks",
-        "trees",
-        "trim_at",
-        "trimmed_ns",
-        "unnamed",
-    )
+    __slots__ = ("communications", "infos", "tasks", "trees", "trim_at", "trimmed_ns", "unnamed")
 
     def __init__(self, trees: int = 0) -> None:
         self.tasks: list[Queued] = []
-        self.shelves: list[Shelf] = []
-        """More tasks, which are brought back before a span that reaches them looks at `tasks`."""
-        self.latest_ns = -1
-        """No task that it holds, claimed or not, was queued after this."""
-        self.nameless_ns = -1
-        """Nor after this, of those that an operator span could still name."""
         self.communications: list[Claimed] = []
         self.infos: list[tuple[OpInfo, int]] = []
         self.unnamed: list[OpenTree] = []
@@ -67,12 +42,10 @@ class ThreadCache:
         tasks = self.tasks
         if len(tasks) >= self.trim_at:
             self._trim(counts)
-        if queued.task.time_ns < self.latest_ns:
+        if tasks and queued.task.time_ns < tasks[-1].task.time_ns:
             insort(tasks, queued, key=_queued_ns)
         else:
             tasks.append(queued)
-            self.latest_ns = queued.task.time_ns
-        self.nameless_ns = self.latest_ns
 
     def withdraw(self, queued: Queued) -> None:
         """Take out a captured task that is being announced again, in case its launch was lost the last time."""
@@ -92,15 +65,12 @@ class ThreadCache:
         if span.end_ns < span.begin_ns:
             counts.drop("end_before_begin")
             return
-        if any(span.begin_ns <= shelf.until_ns and shelf.since_ns <= span.end_ns for shelf in self.shelves):
-            self.unshelve()
         inside = self.tasks_inside(span.begin_ns, span.end_ns)
         tasks = self.tasks[inside]
         if not tasks:
             counts.drop("empty_communication")
             return
         del self.tasks[inside]
-        self.nameless_ns = self.latest_ns  # Its tree will need a name, even if its tasks have one.
         if span.begin_ns <= self.trimmed_ns <= span.end_ns and tasks[0].compute:
             counts.drop("truncated_communication")
         if len(self.communications) >= MAX_UNCLAIMED:
@@ -127,49 +97,10 @@ class ThreadCache:
         counts.drop("surplus_op_info", last - first - 1)
         return OpenTree(launch, self.trees, info, inside, [queued for claimed in inside for queued in claimed.tasks])
 
-    def shelve(self) -> None:
-        """Pack away the compute tasks that have run, and let go of the shelves that the tail no longer reaches."""
-        tasks, shelves = self.tasks, self.shelves
-        if not _SMALLEST_SHELF + 2 <= len(tasks) <= 2 * _MAX_RECENT:
-            return  # Of more, most are no compute, and looking through them at each frame would cost too much.
-        # The last two stay, for the operators that are still open around them. Tasks of one time stay or go together,
-        # since nothing else records their order.
-        staying = {queued.task.time_ns for queued in tasks if not queued.compute or queued.execution is None}
-        staying.update(map(_queued_ns, tasks[-2:]))
-        done = [queued for queued in tasks if queued.task.time_ns not in staying]
-        if len(done) < _SMALLEST_SHELF:
-            return
-        with suppress(OverflowError):  # a file's nonsense
-            shelves += [pack(done[at : at + _LARGEST_SHELF]) for at in range(0, len(done), _LARGEST_SHELF)]
-            tasks[:] = [queued for queued in tasks if queued.task.time_ns in staying]
-        while shelves and self._is_past(shelves[0], shelves[1:]):
-            self.trimmed_ns = shelves.pop(0).until_ns
-
-    def unshelve(self) -> None:
-        self.tasks[:0] = [queued for shelf in self.shelves for queued in unpack(shelf)]
-        self.tasks.sort(key=_queued_ns)
-        self.shelves.clear()
-
-    def find_latest(self) -> None:
-        self.latest_ns = self.nameless_ns = max(
-            [
-                -1,
-                *(queued.task.time_ns for queued in self.tasks[-1:]),
-                *(shelf.until_ns for shelf in self.shelves),
-                *(claimed.span.end_ns for claimed in self.communications[-1:]),
-                *(tree.tasks[-1].task.time_ns for tree in self.unnamed),
-            ]
-        )
-
     def size(self) -> int:
-        size = len(self.tasks) + len(self.communications) + len(self.infos)
-        for shelf in self.shelves:
-            size += shelf.count
-        return size
+        return len(self.tasks) + len(self.communications) + len(self.infos)
 
     def expire(self, before_ns: int, counts: Counts) -> None:
-        if self.shelves:
-            self.shelves = [shelf for shelf in self.shelves if shelf.stamp_ns >= before_ns]
         if self.tasks:
             counts.drop("unclaimed_task", sum(q.stamp_ns < before_ns and not q.compute for q in self.tasks))
             self.tasks = [queued for queued in self.tasks if queued.stamp_ns >= before_ns]
@@ -183,13 +114,6 @@ class ThreadCache:
             infos = [entry for entry in self.infos if entry[1] >= before_ns]
             counts.drop("unclaimed_op_info", len(self.infos) - len(infos))
             self.infos = infos
-        self.find_latest()
-
-    def _is_past(self, shelf: Shelf, others: list[Shelf]) -> bool:
-        later = sum(other.count for other in others if other.since_ns >= shelf.until_ns)
-        if later >= COMPUTE_TAIL and shelf.until_ns < self.tasks[-1].task.time_ns - COMPUTE_TAIL_NS:
-            return True
-        return sum(other.count for other in others) >= _MAX_RECENT
 
     def _trim(self, counts: Counts) -> None:
         tasks = self.tasks
@@ -198,7 +122,6 @@ class ThreadCache:
         unclaimed = [queued for queued in tasks[:old] if not queued.compute]
         if len(unclaimed) < old:
             self.trimmed_ns = tasks[old - 1].task.time_ns
-            self.shelves = [shelf for shelf in self.shelves if shelf.until_ns > self.trimmed_ns]
         counts.drop("unclaimed_task", len(unclaimed) - MAX_UNCLAIMED)
         tasks[:old] = unclaimed[-MAX_UNCLAIMED:]
         self.trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)

@@ -7,7 +7,6 @@ live job they stop at about ten seconds, and the oldest ones then make way.
 
 from array import array
 from collections.abc import Mapping
-from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
@@ -129,7 +128,9 @@ class Heat:
 
 def _halved(columns: list["array[float]"]) -> list["array[float]"]:
     evens, odds = columns[::2], columns[1::2]
-    return [array("f", map(add, *pair)) for pair in zip(evens, odds, strict=False)] + evens[len(odds) :]
+    for even, odd in zip(evens, odds, strict=False):
+        np.frombuffer(even, np.float32)[:] += np.frombuffer(odd, np.float32)
+    return evens
 
 
 def _zeros(count: int) -> "array[float]":

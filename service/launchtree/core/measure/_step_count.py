@@ -18,7 +18,8 @@ class StepCount(Struct, gc=False):
     longest_ns: int = 0
     """Since it was last taken."""
 
-    def add(self, tag: StepTag) -> None:
+    def add(self, tag: StepTag) -> bool:
+        """Returns whether the tag ends a step."""
         if self.completed is None:
             self.completed, self.since_ns = 0, tag.time_ns
         last = self.last_end
@@ -28,6 +29,8 @@ class StepCount(Struct, gc=False):
             self.completed += steps
             self.longest_ns = max(self.longest_ns, (tag.time_ns - self.since_ns) // steps)
             self.since_ns, self.last_end = tag.time_ns, tag
+            return True
+        return False
 
     def take_longest_ns(self) -> int:
         longest_ns, self.longest_ns = self.longest_ns, 0

@@ -40,7 +40,9 @@ _PATIENCE = 32
 """Iterations under one number before a stream without edges is taken to have no count."""
 _USER_MARK = 11
 _BEGINS = (MODEL_BEGIN, STEP_BEGIN)
-_EDGES = frozenset((*_BEGINS, MODEL_END, STEP_END, ITERATION_END))
+_CLOSING = (MODEL_END, STEP_END)
+_EDGES = frozenset((*_BEGINS, *_CLOSING, ITERATION_END))
+_NUMBER = attrgetter("number")
 _BY_BEGIN = attrgetter("begin_ns")
 _BY_TIME = attrgetter("time_ns", "iteration")
 
@@ -127,8 +129,30 @@ class ModelSteps(Struct, gc=False):
         if self.step_edges != (edge.tag >= STEP_BEGIN) or edge == self.edge or edge in self.edges:
             counts.drop("step_tag_redundant")
             return ()
+        if not self.edges and edge.tag in _BEGINS:
+            self.edges, self.awaited = [edge], None
+            return ()
+        if self._ends_plainly(edge):
+            (begin,), marks = self.edges, self.marks
+            self.edges, self.marks, self.edge, self.awaited, self.missing = [], [], edge, None, 0
+            self.number, self.expected = edge.iteration, len(marks)
+            return (self._step(edge.iteration, begin.time_ns, edge.time_ns, marks, counts),)
         insort(self.edges, edge, key=_BY_TIME)
         return self._cut_at_edges(counts)
+
+    def _ends_plainly(self, end: StepTag) -> bool:
+        """A numbered step is whole, with nothing of another around. Nearly all are, and the general cut is slow."""
+        if not (self.counted and len(self.edges) == 1 and self.edge and end.tag in _CLOSING and not self.running):
+            return False
+        begin, number = self.edges[0], end.iteration
+        return (
+            begin.tag in _BEGINS
+            and self.edge.tag in _CLOSING
+            and begin.time_ns <= end.time_ns
+            and 0 < begin.iteration == number != self.number
+            and self.expected is not None
+            and self.expected <= len(self.marks) == list(map(_NUMBER, self.marks)).count(number)
+        )
 
     def close(self, counts: Counts) -> list[Step]:
         cut = self._cut_without_edges if self.step_edges is None else self._cut_at_edges
@@ -149,7 +173,7 @@ class ModelSteps(Struct, gc=False):
                 break
             while True:
                 before, self.edge = self.edge, (edge := self.edges.pop(0))
-                begin = before if before is not None and before.tag not in (MODEL_END, STEP_END) else None
+                begin = before if before is not None and before.tag not in _CLOSING else None
                 if _ends(before, edge):
                     steps += self._cut(begin, edge, ends[1] if len(ends) > 1 else None, counts)
                     break
@@ -160,13 +184,16 @@ class ModelSteps(Struct, gc=False):
         return steps
 
     def _whole(self, end: StepTag) -> bool:
+        if self.expected is None:
+            self.missing, self.awaited = MAX_MARKS, end
+            return False
         if self.counted and end.iteration != self.number:
             have = sum(mark.number == end.iteration for mark in self.marks)
             running = sum(tag.iteration == end.iteration for tag in self.running.values())
         else:
             have = sum(_before(mark, end.time_ns) for mark in self.marks)
             running = sum(tag.time_ns < end.time_ns for tag in self.running.values())
-        self.missing = MAX_MARKS if self.expected is None else max(self.expected - have, running)
+        self.missing = max(self.expected - have, running)
         self.awaited = end if self.missing else None
         return not self.missing
 

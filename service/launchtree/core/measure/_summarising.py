@@ -11,16 +11,29 @@ from launchtree.core.measure._step_count import StepCount
 from launchtree.core.measure._step_times import StepTimes, add_stretch
 from launchtree.wire import _tags as tags
 from launchtree.wire._collectives import AWAITED, POINT_TO_POINT
-from launchtree.wire._events import Execution, Launch, Membership, StepTag
+from launchtree.wire._events import Execution, Launch, StepTag
 from launchtree.wire._frames import Frame
 from launchtree.wire._limits import MAX_INTEGER
-from launchtree.wire._summaries import Call, HostSide, Summary, TensorChange, Totals
+from launchtree.wire._packing import pack
+from launchtree.wire._summaries import Call, CallKind, HostSide, StepTime, Totals
 
 _STEP_EDGES = (tags.MODEL_BEGIN, tags.ITERATION_END, tags.STEP_BEGIN)
-_WORKING = (None, "", "train", "training")
+WORKING = (None, "", "train", "training")
 _MAX_AHEAD = 1024
 _MAX_GRAPH_LAUNCHES = 32
 _END = attrgetter("end_ns")
+
+
+class News(Struct, gc=False):
+    """The fields of a summary that come of trees."""
+
+    calls: list[Call]
+    kinds: list[CallKind]
+    rows: bytes
+    peers: list[int]
+    step: int | None
+    step_ns: int
+    step_times: list[StepTime]
 
 
 class GroupTime(Struct, gc=False):
@@ -32,9 +45,7 @@ class GroupTime(Struct, gc=False):
 
 class Summariser(Struct, gc=False):
     calls: list[Call] = []
-    memberships: list[Membership] = []
     new_peers: list[int] = []
-    changes: list[TensorChange] = []
     computed: list[Execution] = []
     """Compute that is not yet in the sums."""
     groups: dict[str | None, GroupTime] = {}
@@ -62,8 +73,8 @@ class Summariser(Struct, gc=False):
         count, times = self.count, self.times
         if times is not None and times.mark is None:
             times.begin(tag.time_ns, warms_up=self.is_live)
-        count.add(tag)
-        if times is not None and count.last_end is tag:
+        ends_step = count.add(tag)
+        if times is not None and ends_step:
             times.add_end(tag.time_ns, count.completed or 0, tag.iteration)
         elif times is not None and not times.begun_ns:
             times.begun_ns = tag.time_ns
@@ -79,15 +90,15 @@ class Summariser(Struct, gc=False):
                     add_stretch(times.fetches, self.fetch_since_ns, tag.time_ns, count.completed or 0)
                 self.fetch_since_ns = None
 
-    def note_frame(self, frame: Frame, lost_frames: int) -> None:
-        if lost_frames:
+    def note_frame(self, frame: Frame, follows_loss: bool) -> None:
+        if follows_loss:
             self.fetch_since_ns = None
-        self.disturbances += bool(lost_frames) or frame.phase not in _WORKING
+        self.disturbances += follows_loss or frame.phase not in WORKING
         self.is_live = frame.sent_ns is not None
         if (times := self.times) is not None:
-            if lost_frames:
+            if follows_loss:
                 times.note_loss()
-            times.pauses += frame.phase not in _WORKING
+            times.pauses += frame.phase not in WORKING
             for begin_ns, end_ns in frame.gc:
                 add_stretch(times.collections, begin_ns, end_ns, 0)
 
@@ -164,44 +175,15 @@ class Summariser(Struct, gc=False):
             done = len(computed) - _MAX_AHEAD
         del computed[:done]
 
-    def summary(self, frame: Frame, arrived_ns: int, lost_frames: int) -> Summary:
+    def take_news(self, frame: Frame, *, packs: bool) -> News:
         if self.computed:
             self._add_compute(sorted(self.computed, key=_END))
             self.computed.clear()
-        summary = Summary(
-            frame.attempt,
-            frame.rank,
-            frame.source,
-            frame.seq,
-            arrived_ns,
-            frame.sent_ns,
-            frame.world_size,
-            frame.node,
-            frame.device,
-            frame.capabilities,
-            None if frame.phase in _WORKING else frame.phase,
-            frame.ended,
-            frame.progress,
-            len(frame.events) - len(self.memberships),
-            lost_frames,
-            self.calls,
-            self.memberships,
-            self.new_peers,
-            self.changes,
-            self.count.completed,
-            self.count.take_longest_ns(),
-            frame.pod,
-            frame.pid,
-            frame.local_rank,
-            frame.started_ns,
-            frame.stack,
-            frame.ending,
-            frame.note,
-            self.times.take(frame) if self.times is not None else [],
-            frame.samples,
-        )
-        self.calls, self.memberships, self.new_peers, self.changes = [], [], [], []
-        return summary
+        calls, kinds, rows = pack(self.calls) if packs else (self.calls, [], b"")
+        step_times = self.times.take(frame) if self.times is not None else []
+        news = News(calls, kinds, rows, self.new_peers, self.count.completed, self.count.take_longest_ns(), step_times)
+        self.calls, self.new_peers = [], []
+        return news
 
     def _replay_delay_ns(self, begin_ns: int) -> int | None:
         """From the launch of its graph, which is taken to be the last before it."""

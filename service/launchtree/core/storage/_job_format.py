@@ -79,6 +79,14 @@ class Lateness(Struct, array_like=True, gc=False):
     earlier_ns: int = 0
 
 
+class PackedCalls(Struct, array_like=True, gc=False):
+    """One collective's, in a large job. The rows are as in `wire/_packing.py`, one for each rank."""
+
+    ranks: list[int]
+    rows: bytes
+    kinds: dict[int, CallKind]
+
+
 class GroupStep(Struct, gc=False, kw_only=True):
     first: Number
     began_at: dict[int, int]
@@ -92,6 +100,10 @@ class GroupStep(Struct, gc=False, kw_only=True):
     worst_ns: int
     latest: dict[int, Call]
     number: int | None = None
+    packed_worst: PackedCalls | None = None
+    packed_latest: PackedCalls | None = None
+    packed_marks: PackedCalls | None = None
+    """The calls whose ends are its group's `marks`. Each of the three leaves the field that it stands for empty."""
 
 
 class LostTime(Struct, array_like=True, gc=False):

@@ -7,6 +7,7 @@ import msgspec
 from launchtree.core._seen import Seen
 from launchtree.core.compare._job import Group, GroupStep, Job, Lateness, Life, Match, Member, Pace
 from launchtree.core.compare._presence import Watermarks
+from launchtree.core.compare._rows import PackedMarks
 from launchtree.core.compare._table import Ledger
 from launchtree.core.detect._findings import Findings
 from launchtree.core.detect._tensor_changed import TensorChanged
@@ -19,7 +20,7 @@ from launchtree.core.storage import _job_format as stored
 from launchtree.core.storage._ledgers import load_arrivals, load_ledger, save_arrivals, save_ledger
 from launchtree.core.storage._lives import load_life, load_pace, save_life, save_pace
 from launchtree.core.storage._migrations import migrate
-from launchtree.core.storage._rows import load_unmatched, save_unmatched
+from launchtree.core.storage._rows import load_calls, load_unmatched, save_calls, save_unmatched
 from launchtree.wire._endings import Stack
 from launchtree.wire._unreached import short_rows, unreached_of, with_unreached
 
@@ -201,7 +202,7 @@ def _load_member(saved: stored.Member, stacks: list[Stack]) -> Member:
         capabilities=saved.capabilities,
         phase=saved.phase,
         ended=saved.ended,
-        progress=with_unreached(saved.progress, saved.unreached),
+        entries=with_unreached(saved.progress, saved.unreached),
         sent_at=saved.sent_at,
         moved_at=saved.moved_at,
         worked_at=saved.worked_at,
@@ -229,6 +230,7 @@ def _load_member(saved: stored.Member, stacks: list[Stack]) -> Member:
 
 
 def _save_group(live: Group, history: History, transfers: Transfers) -> stored.Group:
+    marks = save_calls(live.marks.calls) if type(live.marks) is PackedMarks else None
     return stored.Group(
         group=live.name,
         created_ns=live.created_ns,
@@ -241,10 +243,10 @@ def _save_group(live: Group, history: History, transfers: Transfers) -> stored.G
         counts=live.counts,
         dtypes=live.dtypes,
         has_steps=live.has_steps,
-        marks=dict(live.marks),
+        marks={} if marks else dict(live.marks),
         caused_ns=live.caused_ns,
         open={number: stored.Match(m.calls, m.finished, m.disputed_ns) for number, m in live.open.items()},
-        round=_save_step(live.step),
+        round=_save_step(live.step, marks),
         verdicts=detectors.save_steps(history),
         stragglers=detectors.save_episodes(history),
         transfers=transfers.baselines,
@@ -257,6 +259,7 @@ def _save_group(live: Group, history: History, transfers: Transfers) -> stored.G
 
 
 def _load_group(saved: stored.Group, *, captured: bool) -> Group:
+    step, marks = _load_step(saved.round), saved.round.packed_marks
     return Group(
         name=saved.group,
         captured=captured,
@@ -270,14 +273,15 @@ def _load_group(saved: stored.Group, *, captured: bool) -> Group:
         counts=saved.counts,
         dtypes=saved.dtypes,
         has_steps=saved.has_steps,
-        marks=saved.marks,
+        marks=PackedMarks(load_calls(marks, step.latest)) if marks else saved.marks,
         caused_ns=saved.caused_ns,
         open={number: Match(m.calls, m.finished, m.disputed_ns) for number, m in saved.open.items()},
-        step=_load_step(saved.round),
+        step=step,
     )
 
 
-def _save_step(live: GroupStep) -> stored.GroupStep:
+def _save_step(live: GroupStep, marks: stored.PackedCalls | None) -> stored.GroupStep:
+    worst, latest = save_calls(live.worst), save_calls(live.latest)
     late = {
         rank: stored.Lateness(
             e.until_at, e.union_ns, e.blocking_ns, e.most_ns, e.queue_excess_ns, e.last, e.step_ns, e.earlier_ns
@@ -286,15 +290,18 @@ def _save_step(live: GroupStep) -> stored.GroupStep:
     }
     return stored.GroupStep(
         first=live.first,
-        began_at=live.began_at,
+        began_at=dict(live.began_at),
         matches=live.matches,
         ops=live.ops,
         signatures=live.signatures,
         bytes=live.bytes,
         transfers=live.transfers,
-        worst=dict(live.worst),
+        worst={} if worst else dict(live.worst),
         worst_ns=live.worst_ns,
-        latest=dict(live.latest),
+        latest={} if latest else dict(live.latest),
+        packed_worst=worst,
+        packed_latest=latest,
+        packed_marks=marks,
         number=live.number,
         late=late,
     )
@@ -315,9 +322,9 @@ def _load_step(saved: stored.GroupStep) -> GroupStep:
         signatures=saved.signatures,
         bytes=saved.bytes,
         transfers=saved.transfers,
-        worst=saved.worst,
+        worst=load_calls(saved.packed_worst) if saved.packed_worst else saved.worst,
         worst_ns=saved.worst_ns,
-        latest=saved.latest,
+        latest=load_calls(saved.packed_latest) if saved.packed_latest else saved.latest,
         number=saved.number,
         late=late,
     )

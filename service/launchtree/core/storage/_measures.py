@@ -1,5 +1,7 @@
 """What measures a source, to its stored form and back."""
 
+from typing import Any
+
 from launchtree.core.measure._busy import Busy
 from launchtree.core.measure._step_count import StepCount
 from launchtree.core.measure._step_times import StepTimes, Sums
@@ -9,39 +11,29 @@ from launchtree.core.measure._tensors import OperatorCall, Tensors, Watch
 from launchtree.core.storage import _source_format as stored
 
 
-def save_summariser(live: Summariser) -> stored.Summariser:
-    return stored.Summariser(
-        calls=live.calls,
-        memberships=live.memberships,
-        new_peers=live.new_peers,
-        changes=live.changes,
-        computed=live.computed,
-        groups={name: stored.GroupTime(g.step, g.busy_ns, g.busy_until_ns) for name, g in live.groups.items()},
-        peers=live.peers,
-        busy=stored.Busy(live.busy.ends, live.busy.totals, live.busy.total_ns),
-        compute=stored.Busy(live.compute.ends, live.compute.totals, live.compute.total_ns),
-        communication_ns=live.communication_ns,
-        input_ns=live.input_ns,
-        fetch_since_ns=live.fetch_since_ns,
-        disturbances=live.disturbances,
-        steps=live.steps,
-        has_step_edges=live.has_step_edges,
-        completed_steps=live.count.completed,
-        step_since_ns=live.count.since_ns,
-        last_step_end=live.count.last_end,
-        times=_save_times(live.times) if live.times else None,
-        is_live=live.is_live,
-        graph_launches=live.graph_launches,
-    )
+def save_summariser(live: Summariser) -> dict[str, Any]:
+    return {
+        "groups": {name: stored.GroupTime(g.step, g.busy_ns, g.busy_until_ns) for name, g in live.groups.items()},
+        "peers": live.peers,
+        "busy": stored.Busy(live.busy.ends, live.busy.totals, live.busy.total_ns),
+        "compute": stored.Busy(live.compute.ends, live.compute.totals, live.compute.total_ns),
+        "communication_ns": live.communication_ns,
+        "input_ns": live.input_ns,
+        "fetch_since_ns": live.fetch_since_ns,
+        "disturbances": live.disturbances,
+        "steps": live.steps,
+        "has_step_edges": live.has_step_edges,
+        "completed_steps": live.count.completed,
+        "step_since_ns": live.count.since_ns,
+        "last_step_end": live.count.last_end,
+        "times": _save_times(live.times) if live.times else None,
+        "is_live": live.is_live,
+        "graph_launches": live.graph_launches,
+    }
 
 
 def load_summariser(saved: stored.Summariser) -> Summariser:
     return Summariser(
-        calls=saved.calls,
-        memberships=saved.memberships,
-        new_peers=saved.new_peers,
-        changes=saved.changes,
-        computed=saved.computed,
         groups={name: GroupTime(g.step, g.busy_ns, g.busy_until_ns) for name, g in saved.groups.items()},
         peers=saved.peers,
         busy=Busy(saved.busy.ends, saved.busy.totals, saved.busy.total_ns),

@@ -1,6 +1,8 @@
-"""Brings a stored job up to date. An earlier release ignores the fields that it does not know, and drops them."""
+"""Brings a stored job or source up to date. An earlier release drops the fields that it does not know."""
 
 from collections import Counter
+
+import msgspec
 
 from launchtree.core.compare._job import Job, Outcome
 from launchtree.core.compare.life._outcome import FAILED, FINISHED
@@ -8,7 +10,32 @@ from launchtree.core.compare.life._reports import ended_badly
 from launchtree.core.detect._findings import finding_id
 from launchtree.core.detect._mismatch import subject_of
 from launchtree.core.storage import _job_format as stored
+from launchtree.core.storage import _source_format as stored_source
 from launchtree.wire._endings import LOST
+from launchtree.wire._events import Execution, Task
+
+_decode_shelf = msgspec.msgpack.Decoder(list[tuple[int, int, int, int, bool, int, int, int]]).decode
+
+
+def migrate_source(saved: stored_source.Source) -> None:
+    """The tasks on shelves become tasks like any other."""
+    for thread in saved.threads.values():
+        if thread.shelves:
+            first = len(saved.tasks)
+            saved.tasks += [queued for shelf in thread.shelves for queued in _tasks_on(shelf)]
+            positions = [*range(first, len(saved.tasks)), *thread.tasks]
+            thread.tasks, thread.shelves = sorted(positions, key=lambda at: saved.tasks[at].task.time_ns), []
+
+
+def _tasks_on(shelf: stored_source.Shelf) -> list[stored_source.Queued]:
+    tasks = []
+    for at, row in enumerate(_decode_shelf(shelf.numbers)):
+        device, stream, number, batch, master, queued_ns, waited_ns, took_ns = row
+        name, kernel, operator = shelf.texts[3 * at : 3 * at + 3]
+        task = Task(shelf.thread, shelf.since_ns + queued_ns, device, stream, number, name, True, batch, master)
+        ran = Execution(device, stream, number, task.time_ns + waited_ns, task.time_ns + waited_ns + took_ns, batch)
+        tasks.append(stored_source.Queued(task, shelf.stamp_ns, ran, True, True, kernel or "", operator, None, None))
+    return tasks
 
 
 def migrate(saved: stored.Job, job: Job) -> None:

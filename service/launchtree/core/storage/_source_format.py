@@ -58,11 +58,15 @@ class OpenTree(Struct, array_like=True, gc=False):
 
 
 class Shelf(Struct, array_like=True, gc=False):
+    """More of a thread's compute tasks that have run. It is only read."""
+
     thread: int
     count: int
     numbers: bytes
-    """As `join/_shelves.py` packs them."""
+    """In MessagePack, a row for each task: device, stream, task, batch, master, and when it was queued, began and
+    ended. Each time is counted from the one before, and the first from `since_ns`."""
     texts: tuple[str | None, ...]
+    """Three for each task: its name, its kernel and its operator."""
     since_ns: int
     until_ns: int
     nameless_ns: int
@@ -121,6 +125,8 @@ class StepTimes(Struct, array_like=True, gc=False):
 
 
 class Summariser(Struct, gc=False, kw_only=True):
+    """Its first five fields are empty in every release, since each frame's summary takes them."""
+
     calls: list[Call]
     memberships: list[Membership]
     new_peers: list[int]

@@ -39,6 +39,10 @@ class Status(Struct):
     """By part, while it runs."""
 
 
+def ranks_reporting(job: Job, watermarks: Watermarks) -> int:
+    return sum(watermarks.is_reporting(member) and not member.uncovered for member in job.members.values())
+
+
 def attendance_of(job: Job, watermarks: Watermarks) -> Attendance:
     heard = list(filter(watermarks.is_reporting, job.members.values()))
     uncovered = sum(member.uncovered for member in heard)

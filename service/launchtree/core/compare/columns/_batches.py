@@ -7,6 +7,8 @@ Anything else, such as a lost frame, a dispute or a hang, takes that group's due
 """
 
 from array import array
+from itertools import compress
+from operator import or_
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +20,11 @@ from launchtree.core.compare._disagreements import sizes_may_differ
 from launchtree.core.compare._job import Group, Job, Number
 from launchtree.core.compare._observations import Observations
 from launchtree.core.compare._rows import Unmatched
-from launchtree.core.compare.columns._measuring import LONGEST_NS, Matches, add_matches
+from launchtree.core.compare.columns._matches import Matches
+from launchtree.core.compare.columns._measuring import LONGEST_NS, add_matches
 from launchtree.core.compare.columns._sorting import Column, order_of, runs_of
-from launchtree.wire._packing import BEGIN, BYTES, DURATION, KIND, ROW, RUN, SEQ, WIDTH, call_of
-from launchtree.wire._summaries import CallKind, Summary
+from launchtree.wire._packing import BEGIN, BYTES, DURATION, KIND, ROW, RUN, SEQ, WIDTH, Packed, call_of
+from launchtree.wire._summaries import CallKind
 
 _BATCH_NS = SECOND_NS
 _OVERDUE_NS = SECOND_NS
@@ -29,21 +32,22 @@ _OVERDUE_NS = SECOND_NS
 _MOST_KINDS = 4 * MAX_GROUPS_OF_JOB
 
 
-def add_rows(unmatched: Unmatched, summary: Summary) -> None:
-    numbers = unmatched.numbers
-    for kind in summary.kinds:
-        if (number := numbers.get(kind)) is None:
-            number = numbers[kind] = len(numbers)
-            unmatched.kinds.append(kind)
-        unmatched.own_kinds.append(number)
-    unmatched.kind_counts.append(len(summary.kinds))
-    unmatched.counts.append(len(summary.rows) // ROW.size)
-    unmatched.ranks.append(summary.rank)
-    unmatched.rows += summary.rows
+def add_rows(unmatched: Unmatched, calls: Packed) -> None:
+    numbers, number_of = unmatched.numbers, dict.fromkeys(calls.own_kinds, 0)
+    for place in number_of:
+        number_of[place] = numbers.setdefault(calls.kinds[place], len(numbers))
+        if len(numbers) > len(unmatched.kinds):
+            unmatched.kinds.append(calls.kinds[place])
+    unmatched.own_kinds.extend(map(number_of.__getitem__, calls.own_kinds))
+    has_any = list(map(or_, calls.row_counts, calls.kind_counts))
+    unmatched.ranks.extend(compress(calls.ranks, has_any))
+    unmatched.kind_counts.extend(compress(calls.kind_counts, has_any))
+    unmatched.counts.extend(compress(calls.row_counts, has_any))
+    unmatched.add(calls.rows)
 
 
-def is_full(unmatched: Unmatched, context: Context) -> bool:
-    return len(unmatched) > context.max_open_calls or len(unmatched.kinds) > _MOST_KINDS
+def is_full(unmatched: Unmatched, context: Context, more_rows: int = 0, more_kinds: int = 0) -> bool:
+    return len(unmatched) + more_rows > context.max_open_calls or len(unmatched.kinds) + more_kinds > _MOST_KINDS
 
 
 def match_if_due(job: Job, context: Context) -> Observations:
@@ -72,7 +76,7 @@ def match(job: Job, context: Context, *, to_the_last: bool = False) -> Observati
     if to_the_last or not has_room or 2 * batch.sizes[~is_due].sum() > context.max_open_calls:
         is_due[:] = True
     waiting = batch.order[np.repeat(~is_due, batch.sizes)]
-    left.rows += batch.rows[waiting].data if len(waiting) else b""
+    left.add(batch.rows.take(waiting, axis=0).tobytes())
     left.left_ranks.frombytes(batch.ranks[waiting].tobytes())
     left.left_ns.frombytes(batch.since_ns[waiting].tobytes())
     yield from batch.close(is_due, context)
@@ -140,8 +144,8 @@ class _Batch:
         if groups:  # These come last, since they need no order to tell which waits overlap.
             chosen = self.order[np.repeat(is_due & is_plain_match, self.sizes)]
             sizes = self.sizes[is_due & is_plain_match]
-            matches = Matches(self.rows[chosen], self.ranks[chosen], sizes, self._kinds)
-            yield from add_matches(job, groups, counts[is_plain].tolist(), matches, context)
+            matches = Matches(self.rows.take(chosen, axis=0), self.ranks[chosen], sizes, self._kinds)
+            yield from add_matches(job, groups, counts[is_plain], matches, context)
 
     def _numbers(self, lane: int, count: int) -> list[Number]:
         """Of its first matches."""
@@ -157,7 +161,7 @@ class _Batch:
 
 def _columns_of(unmatched: Unmatched, now_ns: int) -> tuple[Column, Column, Column]:
     """The rows, with the job's numbers for their kinds, and each one's rank and first batch."""
-    rows = np.frombuffer(unmatched.rows, "<i8").reshape(-1, WIDTH)
+    rows = np.concatenate([np.frombuffer(piece, "<i8") for piece in unmatched.rows]).reshape(-1, WIDTH)
     counts, kind_counts, left_ranks = _column(unmatched.counts), _column(unmatched.kind_counts), unmatched.left_ranks
     new = rows[len(left_ranks) :]
     new[:, KIND] = _column(unmatched.own_kinds)[new[:, KIND] + np.repeat(np.cumsum(kind_counts) - kind_counts, counts)]

@@ -1,6 +1,6 @@
 """Measures complete and agreed collectives as columns. It is what `_steps.add_match` does with one."""
 
-from itertools import islice
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,83 +9,36 @@ from launchtree.core._limits import SECOND_NS
 from launchtree.core.compare import _steps as steps
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Group, Job
-from launchtree.core.compare._observations import Agreed, Observations
-from launchtree.core.compare._rows import PackedCalls
+from launchtree.core.compare._observations import Observations
+from launchtree.core.compare.columns._matches import Matches
 from launchtree.core.compare.columns._sorting import Column, order_of, runs_of
+from launchtree.core.compare.columns._stepping import add_arrivals, add_to_steps
 from launchtree.core.measure._histograms import SIZE_BOUNDS
 from launchtree.core.measure._tallies import JobTally
 from launchtree.wire._collectives import NEED_EVERY_RANK
-from launchtree.wire._packing import BEGIN, BYTES, DURATION, KIND, NULL, ROW
-from launchtree.wire._summaries import Call, CallKind
+from launchtree.wire._packing import BEGIN, BYTES, DURATION, KIND, NULL
 
 LONGEST_NS = 2**42
 """Over an hour. Shorter waits of all ranks fit side by side on one line of 64-bit integers."""
 
 
-class Matches:
-    """Each one's rows lie together, by rank."""
-
-    def __init__(self, rows: Column, ranks: Column, sizes: Column, kinds: list[CallKind]) -> None:
-        self.rows, self.ranks, self.sizes, self.kinds = rows, ranks, sizes, kinds
-        self.starts = starts = np.cumsum(sizes) - sizes
-        self.durations_ns = rows[:, DURATION].copy()
-        of_match = np.repeat(np.arange(len(sizes)), sizes)
-        by_duration = order_of(of_match, self.durations_ns, np.arange(len(rows)) - starts[of_match])
-        self.lasts = by_duration[starts]
-        """The row of the rank that came last, whose duration is the transfer."""
-        self.middle_ns = self.durations_ns[by_duration[starts + sizes // 2]]
-        self.longest_ns = self.durations_ns[by_duration[starts + sizes - 1]]
-
-    def calls_of(self, at: int) -> PackedCalls:
-        chosen = slice(self.starts[at], self.starts[at] + self.sizes[at])
-        places = {rank: place for place, rank in enumerate(self.ranks[chosen].tolist())}
-        return PackedCalls(self.rows[chosen].tobytes(), places, self.kinds)
-
-
-def add_matches(job: Job, groups: list[Group], counts: list[int], matches: Matches, context: Context) -> Observations:
+def add_matches(job: Job, groups: list[Group], counts: Column, matches: Matches, context: Context) -> Observations:
     """The groups have so many of them each, one after another."""
     figures = context.figures
     figures.compared_calls, job.life.has_compared = figures.compared_calls + len(matches.rows), True
     figures.matches[True] += len(matches.sizes)
     ops: dict[str | None, int] = {}
-    op_of = np.array([ops.setdefault(kind[1], len(ops)) for kind in matches.kinds])[matches.rows[matches.lasts, KIND]]
+    op_of = np.array([ops.setdefault(kind[1], len(ops)) for kind in matches.kinds])[matches.of_last[:, KIND]]
     needs_all = np.array([op in NEED_EVERY_RANK for op in ops])[op_of]
     _count_transfers(matches, needs_all, op_of, figures)
-    _add_waiting(job, matches, needs_all | (op_of == ops.get("broadcast", -1)), figures)
-    yield from _add_to_steps(job, groups, counts, matches, context)
-
-
-def _add_to_steps(job: Job, groups: list[Group], counts: list[int], matches: Matches, context: Context) -> Observations:
-    kinds, rows, all_ranks = matches.kinds, matches.rows.tobytes(), matches.ranks.tobytes()
-    columns = [matches.starts, matches.sizes, matches.ranks[matches.lasts], matches.middle_ns, matches.longest_ns]
-    described = zip(*np.vstack((columns, matches.rows[matches.lasts, : DURATION + 1].T)).tolist(), strict=True)
-    for group, count in zip(groups, counts, strict=True):
-        latest = group.step.latest
-        places = latest.places if type(latest) is PackedCalls else {}
-        known = np.fromiter(places, np.int64).tobytes()
-        for each in islice(described, count):
-            start, size, rank, middle_ns, longest_ns, kind, run, seq, bytes_, first, step, begin_ns, duration_ns = each
-            if (ranks := all_ranks[8 * start : 8 * (start + size)]) != known:
-                group.reached.update(dict.fromkeys(places, group.closed) if group.closed >= (0, 0) else {})
-                known, places = ranks, {r: place for place, r in enumerate(memoryview(ranks).cast("q"))}
-            name, op, group_size, dtype, uneven, awaited, _ = kinds[kind]
-            bytes_, step = None if bytes_ == NULL else bytes_, None if step == NULL else step
-            call = Call(name, seq, run, op, group_size, bytes_, dtype, uneven, False, first > 0, begin_ns, duration_ns)
-            call.step, call.awaited, group.size = step, awaited, group_size or group.size
-            if not group.reached:
-                group.reached = dict.fromkeys(places, (run, seq))
-            if ended := steps.cut_step(job, group, rank, call, context):
-                yield ended
-            calls = PackedCalls(rows[start * ROW.size : (start + size) * ROW.size], places, kinds)
-            group.closed = run, seq
-            steps.add_to_step(job, group, group.closed, calls, size, rank, call, middle_ns, longest_ns)
-        group.reached.update(dict.fromkeys(places, group.closed))
-        group.agreed += count
-        yield Agreed(group)
+    has_waits = needs_all | (op_of == ops.get("broadcast", -1))
+    _add_waiting(job, matches, has_waits, figures)
+    add_arrivals(job, matches, has_waits)
+    yield from add_to_steps(job, groups, counts, matches, context)
 
 
 def _count_transfers(matches: Matches, is_counted: NDArray[np.bool_], op_of: Column, figures: JobTally) -> None:
-    rows, ranks = matches.rows[matches.lasts[is_counted]], matches.sizes[is_counted]
+    rows, ranks = matches.of_last[is_counted], matches.sizes[is_counted]
     if not len(rows):
         return
     is_awaited = np.array([kind[5] for kind in matches.kinds])[rows[:, KIND]]
@@ -108,7 +61,7 @@ def _add_waiting(job: Job, matches: Matches, is_counted: NDArray[np.bool_], figu
     if not len(counted):
         return
     sizes, firsts = matches.sizes[counted], matches.starts[counted]
-    transfers_ns, ranks = matches.durations_ns[matches.lasts[counted]], matches.ranks[of_row]
+    transfers_ns, ranks = matches.of_last[counted, DURATION], matches.ranks[of_row]
     waits_ns = matches.durations_ns[of_row] - np.repeat(transfers_ns, sizes)
     waiters, of_waiter, waits_ns = _unshared(job, ranks, matches.rows[of_row, BEGIN], waits_ns)
     waited = figures.waited_ns
@@ -116,7 +69,8 @@ def _add_waiting(job: Job, matches: Matches, is_counted: NDArray[np.bool_], figu
         waited[rank] = waited.get(rank, 0) + int(wait_ns)
     heat = figures.heat_of(job.attempt)
     ends_at = (matches.rows[firsts, BEGIN] + matches.durations_ns[firsts] - transfers_ns).tolist()
-    is_new = np.array([rank not in heat.slots for rank in waiters])[of_waiter]
+    slots = np.fromiter(map(heat.slots.get, waiters, repeat(-1)), np.int64)
+    is_new = (slots < 0)[of_waiter]
     for at in np.flatnonzero(np.logical_or.reduceat(is_new, np.cumsum(sizes) - sizes)).tolist():
         calls = matches.calls_of(counted[at])
         if not calls.places.keys() <= heat.slots.keys():
@@ -124,8 +78,8 @@ def _add_waiting(job: Job, matches: Matches, is_counted: NDArray[np.bool_], figu
     times_ns = heat.times_of(matches.ranks[firsts].tolist(), ends_at)
     for at in np.flatnonzero(heat.is_past(times_ns)).tolist():
         times_ns[at] = heat.place(matches.calls_of(counted[at]), int(transfers_ns[at]), job.live)[2]
-    slots = np.array([heat.slots[rank] for rank in waiters])[of_waiter]
-    heat.spread_all(slots, np.repeat(times_ns, sizes), waits_ns, job.live)
+    slots[slots < 0] = [heat.slots[waiters[at]] for at in np.flatnonzero(slots < 0).tolist()]
+    heat.spread_all(slots[of_waiter], np.repeat(times_ns, sizes), waits_ns, job.live)
 
 
 def _unshared(job: Job, ranks: Column, begins_at: Column, waits_ns: Column) -> tuple[list[int], Column, Column]:
@@ -143,8 +97,8 @@ def _unshared(job: Job, ranks: Column, begins_at: Column, waits_ns: Column) -> t
     is_fresh = np.append(True, begins[1:] >= reach[:-1])
     stretches = np.maximum.accumulate(np.where(is_fresh, begins, 0))
     begins[1:] = np.maximum(begins[1:], reach[:-1])
-    before = np.array([(min(m.waited_from_at, 2**62), min(m.waited_at, 2**62)) for m in members], np.int64)
-    since, until = (np.clip(at - zeros_at, 0, 3 * LONGEST_NS) + lanes for at in before.T)
+    before = np.array([at if at < 2**62 else 2**62 for m in members for at in (m.waited_from_at, m.waited_at)])
+    since, until = (np.clip(at - zeros_at, 0, 3 * LONGEST_NS) + lanes for at in (before[::2], before[1::2]))
     shared_ns = np.maximum(0, np.minimum(ends, until[whose]) - np.maximum(begins, since[whose]))
     own_ns = np.empty_like(waits_ns)
     own_ns[order] = np.maximum(0, ends - begins) - shared_ns

@@ -1,5 +1,6 @@
 """Gathers the ranks' steps, and enters each in the ledger once no further rank is awaited."""
 
+import struct
 from collections import Counter
 from collections.abc import Mapping
 
@@ -22,34 +23,48 @@ from launchtree.wire._summaries import ONE_WAY, StepTime, Summary
 
 _COLUMN, _STEP, _LENGTH, _CALLS, _MICROBATCHES, _PAUSED, _WHOLE, _FIELDS = range(ROWS, ROWS + 8)
 """In a packed row, these follow the table's."""
+_pack_row = struct.Struct(f"{_FIELDS}d").pack
 _SHORTEST_LIVE_NS = SECOND_NS // 4
 _USUAL_STEPS = 8
 
 
-def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> None:
-    ledger = job.ledger
-    column, member = ledger.column_of(rank), job.members[rank]
+def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> bool:
+    """False if they cannot have made anything due."""
+    ledger, member, may_be_due = job.ledger, job.members[rank], False
+    column, span = ledger.columns.get(rank) or ledger.column_of(rank), ledger.spans.get(rank)
     # Stage 1 knows nothing of a phase that only the rank's witness saw.
     witnessed_at = member.phase_at if member.alive_ns and member.phase_at else -1
-    ledger.spans[rank] = (ledger.spans.get(rank, (steps[0].number,))[0], steps[-1].number)
+    ledger.spans[rank] = (span[0] if span else steps[0].number, steps[-1].number)
     for s in steps:
         if s.number <= ledger.closed:
             context.tally.drop("late_step")
             continue
         step = ledger.open.get(s.number) or ledger.open.setdefault(s.number, OpenStep(job.heard_ns))
-        work_ns = s.length_ns - s.input_ns - s.gc_ns - s.exposed_ns
-        step.rows.extend((s.input_ns, s.gc_ns, work_ns, s.exposed_ns, s.compute_ns, s.collectives_ns))
-        paused = s.paused or 0 <= witnessed_at - s.begin_ns < s.length_ns
-        step.rows.extend((column, s.step, s.length_ns, s.calls, s.microbatches, paused, s.whole))
+        step.rows.frombytes(
+            _pack_row(
+                s.input_ns,
+                s.gc_ns,
+                s.length_ns - s.input_ns - s.gc_ns - s.exposed_ns,
+                s.exposed_ns,
+                s.compute_ns,
+                s.collectives_ns,
+                column,
+                s.step,
+                s.length_ns,
+                s.calls,
+                s.microbatches,
+                s.paused or 0 <= witnessed_at - s.begin_ns < s.length_ns,
+                s.whole,
+            )
+        )
         step.ranks += 1
         ledger.open_rows += 1
+        may_be_due = may_be_due or step.ranks == 1 or step.ranks >= job.world_size
+    return may_be_due or ledger.open_rows > MAX_OPEN_STEP_ROWS
 
 
 def time_recording(job: Job, summary: Summary) -> None:
-    """A file has no log's clock, and a replay has the wrong one. They are timed by the first rank's.
-
-    Steps that come much faster than they were taken are a replay.
-    """
+    """A file has no log's clock, and a replay has the wrong one. They are timed by the first rank's."""
     life, steps = job.life, summary.step_times
     if summary.rank == next(iter(job.members)):
         times_ns = [steps[0].begin_ns, steps[-1].begin_ns + steps[-1].length_ns] if steps else []
@@ -57,9 +72,13 @@ def time_recording(job: Job, summary: Summary) -> None:
         life.own_ns = (min(times_ns), max(times_ns)) if times_ns else None
     elif not steps:
         return
-    is_live = bool(summary.arrived_ns) and job.live
-    if life.recorded_ns or not is_live or steps_ns_of(job) > 1.2 * (job.clock_ns - life.started_ns) + SECOND_NS:
+    if not (summary.arrived_ns and job.live) or is_replayed(job):
         life.recorded_ns = life.own_ns or life.recorded_ns
+
+
+def is_replayed(job: Job) -> bool:
+    """Steps that come much faster than they were taken are a replay."""
+    return bool(job.life.recorded_ns) or steps_ns_of(job) > 1.2 * (job.clock_ns - job.life.started_ns) + SECOND_NS
 
 
 def are_due(job: Job, steps: list[StepTime]) -> bool:

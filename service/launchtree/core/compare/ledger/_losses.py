@@ -29,8 +29,9 @@ _LEAST_SHARE = 0.002
 
 def middle(values: Times, stages: Indices, *, high: bool = False) -> Times:
     """For each rank the median of its stage, without the NaNs. Of two in the middle it is the lower, or the higher."""
-    order = np.lexsort((values, stages))
-    sizes = np.bincount(stages)
+    order, sizes = np.argsort(values), np.bincount(stages)
+    # Small integers are sorted by counting, which is several times as quick as `lexsort`.
+    order = order[np.argsort(stages[order].astype(np.min_scalar_type(len(sizes))), kind="stable")]
     known = np.bincount(stages[~np.isnan(values)], minlength=len(sizes))
     at = np.cumsum(sizes) - sizes + np.maximum(known - (not high), 0) // 2
     return np.asarray(values[order[at]][stages])

@@ -15,18 +15,23 @@ def note_process(job: Job, member: Member, summary: Summary) -> None:
     if summary.local_rank is not None:
         member.local_rank = summary.local_rank
     if summary.started_ns is not None or not job.life.started_ns:
-        started_ns = _on_jobs_clock(job, summary, summary.started_ns)
-        job.life.started_ns = min(job.life.started_ns or started_ns, started_ns)
+        note_start(job, summary.arrived_ns, summary.sent_ns, summary.started_ns)
     if summary.stack:
-        member.stack = _shared(job, summary.stack)
+        member.stack = shared_stack(job, summary.stack)
     if DUMP in summary.capabilities:
         member.note = summary.note
     if summary.ending is not None:
-        _note_ending(member, summary.ending, _on_jobs_clock(job, summary, summary.ending.time_ns))
+        at_ns = _on_jobs_clock(job, summary.arrived_ns, summary.sent_ns, summary.ending.time_ns)
+        _note_ending(member, summary.ending, at_ns)
     elif member.ending is None and ended_badly(member):
         member.ending_ns = job.clock_ns
     if job.life.trouble_ns is None and ended_badly(member):
         job.life.trouble_ns = job.clock_ns
+
+
+def note_start(job: Job, arrived_ns: int, sent_at: int | None, started_at: int | None) -> None:
+    started_ns = _on_jobs_clock(job, arrived_ns, sent_at, started_at)
+    job.life.started_ns = min(job.life.started_ns or started_ns, started_ns)
 
 
 def note_witness(job: Job, member: Member, summary: Summary) -> None:
@@ -76,13 +81,13 @@ def _note_ending(member: Member, ending: Ending, at_ns: int) -> None:
         member.stack = ()  # It has moved on from where it last stood still.
 
 
-def _on_jobs_clock(job: Job, summary: Summary, own_ns: int | None) -> int:
+def _on_jobs_clock(job: Job, arrived_ns: int, sent_at: int | None, own_ns: int | None) -> int:
     """Only the time since then is taken from the rank's clock."""
-    ago_ns = 0 if own_ns is None or summary.sent_ns is None else max(0, summary.sent_ns - own_ns)
-    return max(1, (summary.arrived_ns or job.clock_ns) - ago_ns)
+    ago_ns = 0 if own_ns is None or sent_at is None else max(0, sent_at - own_ns)
+    return max(1, (arrived_ns or job.clock_ns) - ago_ns)
 
 
-def _shared(job: Job, stack: Stack) -> Stack:
+def shared_stack(job: Job, stack: Stack) -> Stack:
     if len(job.stacks) >= MAX_STACKS:
         job.stacks.clear()
     return job.stacks.setdefault(stack, stack)

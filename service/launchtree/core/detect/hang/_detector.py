@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from launchtree.core._words import duration
-from launchtree.core.compare._observations import JobEnded, Observation, Reported, TimePassed
+from launchtree.core.compare._observations import Heard, JobEnded, Observation, Reported, TimePassed
 from launchtree.core.compare._presence import ORDERLY, Presence, is_dumped, ranks_are_in_step
 from launchtree.core.compare._waits import unfinished
 from launchtree.core.detect._detector import Detector, Verdict, Verdicts
@@ -48,7 +48,7 @@ _FATES = {MUTE: 1, VANISHED: 2, ERRED: _ENDED, EXITED: _ENDED}
 @dataclass
 class Hang(Detector):
     kind = "hang"
-    reads = (Reported, TimePassed, JobEnded)
+    reads = (Reported, Heard, TimePassed, JobEnded)
     thresholds = (HANG_SECONDS, PHASE_SECONDS, START_SECONDS, CRITICAL_SECONDS)
     shows = "unfinished"
     advice = BY_CAUSE
@@ -75,8 +75,11 @@ class Hang(Detector):
         if type(observation) is Reported:
             self._note_stall(observation.summary)
             self.unchecked += 1
-            if self.unchecked < len(self.job.members):
-                return held
+        elif type(observation) is Heard:
+            self._note_stalls(observation)
+            self.unchecked += len(observation.ranks)
+        if type(observation) in (Reported, Heard) and self.until_next_look() > 0:
+            return held
         if type(observation) is JobEnded and is_dumped(self.job):
             return self._judge_dumps()
         self.unchecked, known = 0, held.get(SUBJECT)
@@ -84,6 +87,10 @@ class Hang(Detector):
         if type(observation) is JobEnded:
             self.stalled.clear()
         return held if verdict is known else {SUBJECT: verdict} if verdict else {}
+
+    def until_next_look(self) -> int:
+        """In summaries. A look goes through all ranks, so it is taken once for as many."""
+        return len(self.job.members) - self.unchecked
 
     def has_recovered(self) -> bool:
         endings = {self.job.members[rank].ended for rank in self.waiters}
@@ -113,10 +120,21 @@ class Hang(Detector):
         else:
             stalled = bool(member.progress) and member.idle_ns >= self._hang_ns
         if not stalled:
-            self.stalled.pop(rank, None)
-            self.resumed_at.pop(rank, None)
+            self._note_moving(rank)
         elif summary.sent_ns is not None and summary.ended != TIMED_OUT:
             self.stalled.setdefault(rank, summary.arrived_ns)
+
+    def _note_stalls(self, heard: Heard) -> None:
+        if self.stalled or self.resumed_at or max(heard.idle_ns) >= self._hang_ns:
+            for rank, arrived_ns, idle_ns in zip(heard.ranks, heard.arrived_ns, heard.idle_ns, strict=True):
+                if idle_ns >= self._hang_ns:
+                    self.stalled.setdefault(rank, arrived_ns)
+                else:
+                    self._note_moving(rank)
+
+    def _note_moving(self, rank: int) -> None:
+        self.stalled.pop(rank, None)
+        self.resumed_at.pop(rank, None)
 
     def _find(self) -> Verdict | None:
         job, members = self.job, self.job.members

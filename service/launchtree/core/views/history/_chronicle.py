@@ -20,7 +20,7 @@ from launchtree.core.measure._tallies import JobTally, Tallies
 from launchtree.core.views._jobs import recent_step_ns, row_of, step_change
 from launchtree.core.views._notes import notes_on
 from launchtree.core.views._recent import RecentFindings
-from launchtree.core.views._status import attendance_of
+from launchtree.core.views._status import ranks_reporting
 from launchtree.core.views.history._heat_grid import heat_grid
 from launchtree.core.views.history._shares import share_of
 from launchtree.core.views.history._store import History
@@ -114,7 +114,7 @@ class Chronicle:
             **{name: value for name, value in asdict(row_of(job)).items() if name != "stale"},
             clock_ns=job.clock_ns,
             created_ns=job.created_ns,
-            reporting=attendance_of(job, stage.watermarks).reporting if runs else None,
+            reporting=ranks_reporting(job, stage.watermarks) if runs else None,
             step_ns=sum(recent_step_ns(job).values()) or None,
             step_change=step_change(job),
             nodes=sorted({member.node for member in job.members.values() if member.node})[:_MAX_NODES],
