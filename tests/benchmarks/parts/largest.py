@@ -3,6 +3,7 @@
 import json
 import time
 from collections import defaultdict
+from itertools import chain, groupby
 from zlib import crc32
 
 import cramjam
@@ -15,7 +16,7 @@ from launchtree.core.measure._tallies import Tallies
 from launchtree.simulation._faults import Fault
 from launchtree.simulation._job import EPOCH_NS, timed_frames
 from launchtree.simulation._scenario import Scenario
-from launchtree.wire._encoding import encode_summaries
+from launchtree.wire._encoding import encode_compact, encode_summaries
 from launchtree.wire._summaries import Forwarded
 from tests.benchmarks.contestants import Service, peak_megabytes
 from tests.benchmarks.filling import replay
@@ -37,35 +38,49 @@ class Sent(Struct, array_like=True):
     stretch: str
 
 
-def stage1_output(ranks):
-    """What replicas that keep up would write, if there were enough of them."""
+def fetches_of(ranks):
+    """The job's frames with their times, compressed together for each `_FETCH_NS`. Simulating is the slow part."""
 
     def make():
         faults = (Fault("host", STRAGGLER), Fault("hang", STUCK, start=_STEPS - 1))
         scenario = Scenario(ranks, _STEPS, faults, tensor_parallel=8, pipeline_parallel=2, tail_seconds=16)
+        timed = ((int(at_ns), encode_compact(frame)) for at_ns, frame in timed_frames(scenario))
+        fetches = (list(frames) for _, frames in groupby(timed, lambda pair: pair[0] // _FETCH_NS))
+        return [bytes(cramjam.zstd.compress(msgspec.msgpack.encode(frames), level=1)) for frames in fetches]
+
+    return cached(f"fetches-{ranks}", ["simulation"], _STEPS, make, list[bytes])
+
+
+def stage1_output(ranks):
+    """What replicas that keep up would write, if there were enough of them."""
+
+    def make():
         stage, sent, next_ns, stretch = Stage1(Tallies(), trees=False), [], 0, "starting"
 
         def send(value, summaries=0):
             sent.append(Sent(next_ns, bytes(cramjam.zstd.compress(value)), summaries, stretch))
 
-        for at_ns, frame in timed_frames(scenario):
+        fetches = (msgspec.msgpack.decode(cramjam.zstd.decompress(each)) for each in fetches_of(ranks))
+        for at_ns, record in chain.from_iterable(fetches):
             while at_ns >= next_ns:
                 by_partition = defaultdict(list)
-                for summary in stage.take_summaries().get(scenario.job, ()):
-                    by_partition[crc32(summary.source.encode()) % DEFAULT_PARTITIONS].append(summary)
-                    if stretch == "starting" and (summary.step or 0) >= _STARTING_STEPS:
-                        stretch = "running"
-                    elif stretch == "running" and (summary.step or 0) >= _STEPS - 1:
-                        stretch = "stuck"
-                for partition, summaries in by_partition.items():
+                for job, summaries in stage.take_summaries().items():
+                    for summary in summaries:
+                        by_partition[job, crc32(summary.source.encode()) % DEFAULT_PARTITIONS].append(summary)
+                        if stretch == "starting" and (summary.step or 0) >= _STARTING_STEPS:
+                            stretch = "running"
+                        elif stretch == "running" and (summary.step or 0) >= _STEPS - 1:
+                            stretch = "stuck"
+                for (job, partition), summaries in by_partition.items():
                     for first in range(0, len(summaries), _PER_RECORD):
                         part = summaries[first : first + _PER_RECORD]
-                        send(encode_summaries(scenario.job, partition, part), len(part))
+                        send(encode_summaries(job, partition, part), len(part))
                 if next_ns % _WATERMARK_NS == 0:
                     watermarks = dict.fromkeys(range(DEFAULT_PARTITIONS), EPOCH_NS + next_ns)
                     send(msgspec.msgpack.encode(Forwarded(1, watermarks=watermarks, partitions=DEFAULT_PARTITIONS)))
                 next_ns += _FETCH_NS
-            stage.consume(frame, {}, EPOCH_NS + int(at_ns))
+            frame, skipped, events = stage.decode(record)
+            stage.consume(frame, skipped, EPOCH_NS + at_ns, None, events)
         return sent
 
     return cached(f"summaries-{ranks}", ("simulation", "core/join", "core/measure", "wire"), _STEPS, make, list[Sent])
