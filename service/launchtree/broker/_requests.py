@@ -7,7 +7,6 @@ gives no answer to a larger one but hangs up, and aiokafka then sends the same a
 import sys
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from launchtree.broker._connection import Connection
@@ -37,15 +36,14 @@ def open_batch(producer: Any, topic: str, partition: int) -> Any:
     return producer._message_accumulator._batches[topic, partition][-1]._builder
 
 
-def pack_quickly() -> None:
-    """For the whole process. On trees, zstd's level 1 is both quicker and smaller than aiokafka's fixed level 3."""
+def pack_zstd_with(pack: Callable[[bytes], bytes]) -> None:
+    """For the whole process. aiokafka has a fixed level."""
     from aiokafka import codec
     from aiokafka.record import default_records
 
     builders = sys.modules[default_records.DefaultRecordBatchBuilder.__module__]  # the compiled one, if there is one
-    quick = partial(codec.zstd_encode, level=1)
     for module in (codec, builders):
-        vars(module)["zstd_encode"] = quick
+        vars(module)["zstd_encode"] = pack
 
 
 def create_no_topic_by_asking(applies: Callable[[], bool] = lambda: True) -> None:

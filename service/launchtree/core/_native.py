@@ -24,7 +24,7 @@ from launchtree.wire._frames import Frame
 from launchtree.wire._limits import MAX_FRAME_BYTES, VERSION
 from launchtree.wire._summaries import Call, HostSide, StepTime, Totals
 
-_REVISION = 1
+_REVISION = 2
 _NOTHING: Mapping[str, int] = {}
 _decode_header = msgspec.msgpack.Decoder(Frame).decode
 _NEWS_CLASSES = (News, Call, Totals, HostSide, StepTime)
@@ -85,8 +85,7 @@ class NativeJoiners(Joiners):
     def settle_counts(self) -> None:
         all_sums, self._sums = self._sums, {}
         for (tally, rank), sums in all_sums.items():
-            _add_counts(sums, tally)
-            _add_operators(sums, tally.operators_of(rank))
+            add_sums(sums, tally, rank)
 
 
 class NativeJoiner:
@@ -136,6 +135,11 @@ def why_not_native(*, wanted: bool) -> str | None:
 
 def joiners(*, publishes: bool, native: bool) -> Joiners:
     return (Joiners if why_not_native(wanted=native) else NativeJoiners)(publishes=publishes)
+
+
+def add_sums(sums: native.Sums, tally: JobTally, rank: int) -> None:
+    _add_counts(sums, tally)
+    _add_operators(sums, tally.operators_of(rank))
 
 
 def _converted(events: list[Event], tally: JobTally) -> Sized | None:

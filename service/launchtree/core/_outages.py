@@ -7,7 +7,7 @@ producer says that it waited, and its source's own clock since the frame before.
 Stage 2 is told of each source that has lost frames, or is still not back when the watermark moves on.
 """
 
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 
 from launchtree.core._limits import RECONNECT_NS, SECOND_NS
 from launchtree.core._stage1 import SourceId, Stage1
@@ -85,6 +85,18 @@ class Outages:
             elif not (self._awaited or self._awaits_newcomers):
                 self._gap_ns = None
         self._stage.consume(frame, skipped, arrived_ns, self._gap_ns, events)
+
+    def consume_steady(self, frames: Iterable[tuple[bytes, int]]) -> tuple[int, dict[int, Exception]]:
+        """As in `Stage1`, while there is no outage."""
+        return (0, {}) if self._gap_ns or not self.reached_ns else self._stage.consume_steady(self._until_gap(frames))
+
+    def _until_gap(self, frames: Iterable[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
+        for frame in frames:
+            if frame[1] > self.reached_ns:
+                if frame[1] - self.reached_ns >= _GAP_NS:
+                    return
+                self.reached_ns = frame[1]
+            yield frame
 
     def _due_ns(self, identity: SourceId, sent_ns: int | None, arrived_ns: int, waited_ns: int) -> int:
         if sent_ns is None:  # A recording is due whenever it comes.

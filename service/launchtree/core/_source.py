@@ -39,6 +39,7 @@ class Source:
             first, events=[], progress=[], ended=None, stack=(), ending=None, note=None, gc=(), samples=()
         )
         self.header.local_rank = self.header.started_ns = None  # only some frames have these
+        self.identity = (first.job, first.attempt, first.source)
         self.memory = memory
         self.tally = tally
         self.joiner = joiners.new(self.header, tally)
@@ -69,6 +70,10 @@ class Source:
         self.measurer.close(self.tally)
         self.memory.counters, self.memory.first_number = self.joiner.counters()
         return trees
+
+    def summary_of(self, frame: Frame, arrived_ns: int, events: int) -> Summary:
+        """For a steady frame whose news is not."""
+        return self._summary(frame, arrived_ns, events, 0, [], [])
 
     def last_word(self, arrived_ns: int, ended: str | None) -> Summary:
         """What stage 1 says in its name, under the last `seq` again."""

@@ -1,21 +1,22 @@
 """Stage 1: the sources of one partition. The same records in the same order always give the same output."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 
 import msgspec
 
 from launchtree.core._joiner import Trees
 from launchtree.core._limits import MAX_SOURCES, MAX_SOURCES_OF_JOB, SOURCE_MEMORY_NS
-from launchtree.core._native import joiners
+from launchtree.core._native import NativeJoiners, joiners
 from launchtree.core._seen import ABSURD_GAP
 from launchtree.core._source import Memory, Source
+from launchtree.core._steady import SteadySources, Taken
 from launchtree.core.measure._tallies import Tallies
 from launchtree.core.storage._source_format import ENDED_PIECE
 from launchtree.core.storage._sources import load_ended, load_source, save_ended, save_source
 from launchtree.wire._frames import TIMED_OUT, Frame
 from launchtree.wire._limits import VERSION
-from launchtree.wire._summaries import Summary
+from launchtree.wire._summaries import Heartbeats, Summary
 from launchtree.wire._trees import Tree
 
 SourceId = tuple[str, str, str]
@@ -32,10 +33,12 @@ class Stage1:
         self.ended: dict[SourceId, Memory] = {}
         self._of_job: Counter[str] = Counter()
         self._tallies = tallies
-        self._summaries: dict[str, list[Summary]] = {}
+        self._summaries: dict[str, list[Summary | Heartbeats]] = {}
         self._trees: list[tuple[Frame, Trees]] = []
         self._joiners = joiners(publishes=trees, native=native)
         self.decode = self._joiners.decode
+        is_native = isinstance(self._joiners, NativeJoiners)
+        self._steady = SteadySources() if is_native and not tallies.detail else None
         self._before_gap: set[SourceId] = set()
 
     def consume(
@@ -68,7 +71,7 @@ class Stage1:
             source = Source(frame, memory, tally, self._joiners)
         else:
             del self.sources[identity]
-        self.sources[identity], memory.heard_ns, source.tally = source, arrived_ns, tally
+        self.sources[source.identity], memory.heard_ns, source.tally = source, arrived_ns, tally
         if self._before_gap and identity in self._before_gap:
             self._before_gap.remove(identity)
             if missing:
@@ -84,8 +87,34 @@ class Stage1:
         self._put_out(source, *source.consume(frame, events, arrived_ns, missing), outage_ns)
         if frame.ended is not None:
             self._note_closed(identity, arrived_ns)
-        elif self.ended:
+            return
+        if self.ended:
             self._forget_ended(arrived_ns)
+        if self._steady is not None and arrived_ns > 0:
+            self._steady.expect_next(source, frame)
+
+    def consume_steady(self, frames: Iterable[tuple[bytes, int]]) -> tuple[int, dict[int, Exception]]:
+        """Take encoded frames with their times, up to the first that needs `consume`. That may be the very first.
+
+        Returns how many it has taken, and by their places any that met a fault in launchtree.
+        """
+        if not self._steady:
+            return 0, {}
+        taken, faults, unsummarised = list[Taken](), dict[int, Exception](), None
+        try:
+            unsummarised = self._steady.consume(frames, taken)
+        except Exception as error:
+            faults[len(taken)] = error
+        count = len(taken) + len(faults)
+        self._note_steady(self._steady, taken, faults)
+        if unsummarised is not None:
+            (source, _, arrived_ns, *_), (frame, _, events) = taken[-1], self.decode(unsummarised)
+            self._put_out(source, source.summary_of(frame, arrived_ns, len(events or ())), [], None)
+        return count, faults
+
+    @property
+    def has_steady_sources(self) -> bool:
+        return bool(self._steady)
 
     def note_overdue(self, identity: SourceId, outage_ns: tuple[int, int], lost_frames: int = 0) -> None:
         if source := self.sources.get(identity):
@@ -96,15 +125,19 @@ class Stage1:
     def note_gap(self) -> None:
         """Records are gone that an earlier owner may have read. The ids of their trees must not be given again."""
         self._before_gap = {*self.sources, *self.ended}
+        for source in self.sources.values() if self._steady else ():
+            self._forget_steady(source)
 
-    def take_summaries(self) -> dict[str, list[Summary]]:
+    def take_summaries(self) -> dict[str, list[Summary | Heartbeats]]:
         """By job. The tallies are sure to have all that has been consumed only once some output has been taken."""
-        self._joiners.settle_counts()
+        self._settle_counts()
+        for job in self._steady.jobs() if self._steady is not None else ():
+            self._output_of(job)
         summaries, self._summaries = self._summaries, {}
         return summaries
 
     def take_trees(self) -> list[Tree]:
-        self._joiners.settle_counts()
+        self._settle_counts()
         taken, self._trees = self._trees, []
         return [t for _, own in taken for t in (_decode_trees(b"[%b]" % own) if isinstance(own, bytes) else own)]
 
@@ -131,7 +164,7 @@ class Stage1:
     def close_all(self, now_ns: int) -> None:
         for identity in list(self.sources):
             self._give_up(identity, now_ns)
-        self._joiners.settle_counts()
+        self._settle_counts()
 
     def cache_sizes(self) -> Counter[str]:
         sizes = zip(*(source.joiner.sizes() for source in self.sources.values()), strict=True)
@@ -152,12 +185,52 @@ class Stage1:
             self.ended = load_ended(data)
         else:
             source = load_source(data, self._tallies, self._joiners)
-            self.sources[source.header.job, source.header.attempt, source.header.source] = source
+            self.sources[source.identity] = source
             self._of_job[source.header.job] += 1
+
+    def _note_steady(self, steady: SteadySources, taken: list[Taken], faults: dict[int, Exception]) -> None:
+        """What is left of `consume` for them. Flat, since it sees every frame of a large job."""
+        sources, used, tally, latest_ns = self.sources, None, self._tallies.unattributed, 0
+        for place, (source, columns, arrived_ns, trees, counted, tags) in enumerate(taken):
+            identity, memory = source.identity, source.memory
+            if columns is not used:
+                used, tally = columns, self._tallies.job(identity[0])
+                steady.note_used(columns, identity[0], tally)
+            memory.seen.admit(memory.seen.last + 1)
+            del sources[identity]
+            sources[identity], memory.heard_ns, source.tally = source, arrived_ns, tally
+            latest_ns = arrived_ns if arrived_ns > latest_ns else latest_ns
+            tally.frames += 1
+            if counted:
+                tally.live_attempt = identity[1]
+            if trees:
+                self._trees.append((source.header, trees))
+            if tags:
+                try:
+                    source.measurer.add(tags, tally)
+                except Exception as error:
+                    faults[place] = error
+        self._forget_ended(latest_ns)
+
+    def _settle_counts(self) -> None:
+        self._joiners.settle_counts()
+        if self._steady is not None:
+            self._steady.settle_counts()
+
+    def _forget_steady(self, source: Source) -> None:
+        if self._steady is not None:
+            self._steady.forget(source)
+
+    def _output_of(self, job: str) -> list[Summary | Heartbeats]:
+        """With its steady frames so far, so that what is added keeps the log's order."""
+        output = self._summaries.setdefault(job, [])
+        if self._steady is not None:
+            output += self._steady.take(job)
+        return output
 
     def _put_out(self, source: Source, summary: Summary, trees: list[Trees], outage_ns: tuple[int, int] | None) -> None:
         summary.outage_ns = outage_ns
-        self._summaries.setdefault(source.header.job, []).append(summary)
+        self._output_of(source.header.job).append(summary)
         for each in trees:
             if each:
                 self._trees.append((source.header, each))
@@ -171,6 +244,7 @@ class Stage1:
 
     def _note_closed(self, identity: SourceId, now_ns: int) -> None:
         source, job = self.sources.pop(identity), identity[0]
+        self._forget_steady(source)
         self._of_job[job] -= 1
         if not self._of_job[job]:
             del self._of_job[job]

@@ -22,6 +22,7 @@ from launchtree.wire._summaries import Forwarded
 from launchtree.wire._trees import Tree
 
 _TICK_SECONDS = 0.25
+_FORWARD_BYTES = 2**19
 
 
 class Embedded:
@@ -34,6 +35,7 @@ class Embedded:
         self.tallies = self.process.tallies
         self.stage1 = Stage1(self.tallies, trees=trees, native=settings.native)
         self.stage2 = Stage2(self.tallies, settings.thresholds, settings.max_open_calls)
+        self._unforwarded_bytes = 0
         self._fault: Exception | None = None
         """The first that stage 2 met."""
 
@@ -42,12 +44,21 @@ class Embedded:
         self._forward()
 
     def accept(self, record: bytes) -> None:
-        try:
-            frame, skipped, events = self.stage1.decode(record)
-            self.consume(frame, skipped, time.time_ns(), events)
-        except FrameError as error:
-            self.process.reject("a posted frame", error)
-            raise
+        """Stage 2 gets posted frames many at a time: at the next tick, or before anything is read."""
+        now_ns = time.time_ns()
+        count, faults = self.stage1.consume_steady([(record, now_ns)])
+        if faults:
+            raise faults[0]
+        if not count:
+            try:
+                frame, skipped, events = self.stage1.decode(record)
+            except FrameError as error:
+                self.process.reject("a posted frame", error)
+                raise
+            self.stage1.consume(frame, skipped, now_ns, None, events)
+        self._unforwarded_bytes += len(record)
+        if self._unforwarded_bytes >= _FORWARD_BYTES:
+            self._forward()
 
     def run_to_end(self, frames: Iterable[Frame], now_ns: int = 0) -> Iterator[Tree]:
         """Consume recorded frames and end their jobs, and only then raise an error in reading or judging them."""
@@ -67,6 +78,7 @@ class Embedded:
             raise failure
 
     def tick(self, now_ns: int) -> None:
+        self._forward()
         for frame in self.stage1.closing_frames(now_ns - int(self.process.settings.source_timeout_seconds * 1e9)):
             self.consume(frame, {}, now_ns)
         self.stage2.consume(Forwarded(VERSION, watermarks={0: now_ns}, partitions=1))
@@ -85,29 +97,35 @@ class Embedded:
         return None
 
     def snapshot(self) -> Snapshot:
+        self._forward()
         return self.process.snapshot([self.stage1], [self.stage2])
 
     def behind(self) -> str | None:
         return None
 
     def findings(self) -> list[Finding]:
+        self._forward()
         return self.process.recent.findings()
 
     def jobs(self, only: str | None = None) -> list[AttemptRow]:
+        self._forward()
         return attempt_rows([self.stage2], only)
 
     def cluster(self, job: str | None = None, seconds: float = inf) -> Cluster:
+        self._forward()
         self.process.refresh([self.stage2], job, seconds)
         return self.process.cluster()
 
     def report(self) -> Report:
+        self._forward()
         report = build_report(self.tallies, self.stage2, self.findings())
         report.nodes = nodes_of(self.cluster())
         return report
 
     def _forward(self) -> None:
-        for job, summaries in self.stage1.take_summaries().items():
-            self.stage2.consume(Forwarded(VERSION, job, 0, summaries))
+        self._unforwarded_bytes = 0
+        for job, contents in self.stage1.take_summaries().items():
+            self.stage2.apply(job, contents, 0)
         if fault := self.stage2.take_fault():
             self.process.log_fault(fault)
             self._fault = self._fault or fault.error

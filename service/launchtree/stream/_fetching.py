@@ -19,6 +19,7 @@ from aiokafka.record import default_records
 from launchtree.stream._settings import MAX_BATCH_BYTES, POLL_BYTES
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._unpacking import Unpacker
+from launchtree.wire._zstd import unpack_plain
 
 _HELD_BYTES = 2**24
 _XERIAL = b"\x82SNAPPY\0"
@@ -127,9 +128,13 @@ class _Batch:
 def _bound_codecs() -> None:
     """For the whole process, whose consumers all run on one thread."""
     module: Any = sys.modules[default_records.DefaultRecordBatch.__module__]  # the compiled one, if there is one
-    for name in ("gzip", "lz4", "zstd"):
+    for name in ("gzip", "lz4"):
         setattr(module, f"{name}_decode", partial(_unpacker.unpack, getattr(cramjam, name).decompress_into))
-    module.snappy_decode = _snappy_decode
+    module.snappy_decode, module.zstd_decode = _snappy_decode, _zstd_decode
+
+
+def _zstd_decode(packed: Any) -> bytes:
+    return unpack_plain(packed, MAX_BATCH_BYTES) or _unpacker.unpack(cramjam.zstd.decompress_into, packed)
 
 
 def _snappy_decode(packed: Any) -> Any:

@@ -10,13 +10,11 @@ from aiokafka import ConsumerRebalanceListener
 
 from launchtree.broker._connection import Connection
 from launchtree.broker._topics import Topic, connected
-from launchtree.core.measure._tallies import INTERNAL_ERROR
 from launchtree.stream._fetching import Unread
 from launchtree.stream._member import Member
 from launchtree.stream._outbox import METADATA_MS, Outbox
 from launchtree.stream._ownership import Owned, Ownership, W
-from launchtree.stream._process import PLEASE_REPORT, SLICE_SECONDS, Process
-from launchtree.wire._decoding import FrameError
+from launchtree.stream._process import SLICE_SECONDS, Process, fault_of
 
 _log = logging.getLogger(__name__)
 _POLL_MS = 100
@@ -159,12 +157,14 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         owned.end = consumer.highwater(owned.partition)
         if records:
             await self._note_jump(owned, records[0].offset)
-        pause_at = time.monotonic() + SLICE_SECONDS
-        for record in records:
-            self._consume(worker, record)
-            owned.offset = record.offset + 1
+        done, pause_at = 0, time.monotonic() + SLICE_SECONDS
+        while done < len(records):
+            if not (count := worker.consume_run(records, done)):
+                self._consume(worker, records[done])
+            done += count or 1
+            owned.offset = records[done - 1].offset + 1
             if time.monotonic() >= pause_at:
-                owned.note_work(record, self._outbox.brokers_ahead_ns)
+                owned.note_work(records[done - 1], self._outbox.brokers_ahead_ns)
                 await worker.publish(None)
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + SLICE_SECONDS
@@ -205,7 +205,4 @@ class Follower(ConsumerRebalanceListener, Generic[W]):  # type: ignore[misc]
         try:
             worker.consume(record)
         except Exception as bug:
-            # Dying here would stop every job's monitoring at the same record, at each restart.
-            error = FrameError(INTERNAL_ERROR, PLEASE_REPORT)
-            error.__cause__ = bug
-            worker.reject(record, error)
+            worker.reject(record, fault_of(bug))

@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaError
 from launchtree.broker import _topics as topics
 from launchtree.broker._connection import Connection
 from launchtree.broker._record_limits import RecordLimits
-from launchtree.broker._requests import create_no_topic_by_asking, pack_quickly
+from launchtree.broker._requests import create_no_topic_by_asking, pack_zstd_with
 from launchtree.broker._topics import BrokerError, Unreachable, connected
 from launchtree.core._stage2 import Stage2
 from launchtree.core.views._cluster import Cluster
@@ -29,6 +29,7 @@ from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
 from launchtree.stream._stage2_worker import THRESHOLDS, Stage2Worker
 from launchtree.stream._topic_watch import TopicWatch
+from launchtree.wire import _zstd
 from launchtree.wire._findings import Finding
 from launchtree.wire._limits import VERSION
 from launchtree.wire._summaries import Forwarded
@@ -53,7 +54,7 @@ class Replica:
     async def run(self, stop: asyncio.Event) -> None:
         """Returns after a clean stop, outlasts an outage of any length, and raises if a part dies of anything else."""
         create_no_topic_by_asking()
-        pack_quickly()
+        pack_zstd_with(_zstd.pack)
         patience_seconds = self._process.settings.connect_seconds
         while await self._topics.wait(stop, patience_seconds):
             try:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -38,6 +38,9 @@ class State(Protocol):
 class Worker(Protocol):
     @property
     def state(self) -> State: ...
+
+    def consume_run(self, records: Sequence[Any], start: int) -> int:
+        """Take as many at once as it can in a moment, and say how many. If none, the first needs `consume`."""
 
     def consume(self, record: Any) -> None: ...
 

@@ -37,6 +37,13 @@ SLICE_SECONDS = 0.02
 PLEASE_REPORT = "this is a fault in launchtree; please report it"
 
 
+def fault_of(bug: Exception) -> FrameError:
+    """To reject a record with. Dying would stop every job's monitoring at the same record, at each restart."""
+    error = FrameError(INTERNAL_ERROR, PLEASE_REPORT)
+    error.__cause__ = bug
+    return error
+
+
 async def pause(stop: asyncio.Event, seconds: float) -> None:
     """Sleep, unless the process is told to stop."""
     with suppress(asyncio.TimeoutError):

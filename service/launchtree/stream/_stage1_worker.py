@@ -1,6 +1,7 @@
 """Stage 1 on one partition of the events topic."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,17 +11,19 @@ from launchtree.broker._topics import EVENTS, PROGRESS, REJECTED, TREES
 from launchtree.core._outages import Outages
 from launchtree.core._stage1 import Stage1
 from launchtree.stream._outbox import LOG_APPEND_TIME, Outbox
-from launchtree.stream._process import Process
+from launchtree.stream._process import Process, fault_of
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._encoding import encode_compact, encode_summaries
+from launchtree.wire._heartbeats import summaries_in
 from launchtree.wire._limits import VERSION
-from launchtree.wire._summaries import Summary
+from launchtree.wire._summaries import Heartbeats, Summary
 from launchtree.wire._trees import TreeBatch
 from launchtree.wire._waited import waited_ns
 
 _BATCH_BYTES = 900_000
 """Below the default limits of the user's own consumers."""
 _TREE_BATCH = msgspec.json.encode(TreeBatch(VERSION, [])).replace(b"[]", b"[%b]")
+_LONGEST_RUN = 64
 _CLOSING_SECONDS = 1
 _RECONNECT_SECONDS = 60
 """In an outage no source could be heard, so after one they get this long before any is taken for dead."""
@@ -41,10 +44,17 @@ class Stage1Worker:
         self._close_at = 0.0
         self._rejected: list[tuple[Any, FrameError]] = []
 
+    def consume_run(self, records: Sequence[Any], start: int) -> int:
+        if not self.stage.has_steady_sources:
+            return 0
+        frames = ((record.value or b"", self._arrival_of(record)) for record in records[start : start + _LONGEST_RUN])
+        count, faults = self._outages.consume_steady(frames)
+        for place, bug in faults.items():
+            self.reject(records[start + place], fault_of(bug))
+        return count
+
     def consume(self, record: Any) -> None:
-        # On a topic that keeps producers' timestamps, they would be many hosts' clocks, so ours stands in.
-        stamped = record.timestamp_type == LOG_APPEND_TIME
-        arrived_ns = record.timestamp * 10**6 if stamped else time.time_ns() + self._outbox.brokers_ahead_ns
+        arrived_ns = self._arrival_of(record)
         try:
             frame, skipped, events = self.stage.decode(record.value or b"")
         except FrameError as error:
@@ -95,14 +105,21 @@ class Stage1Worker:
             for frame in self.stage.closing_frames(idle_ns - int(timeout_seconds * 1e9)):
                 await self._outbox.send(EVENTS, frame.source, encode_compact(frame), self._partition)
 
+    def _arrival_of(self, record: Any) -> int:
+        """On a topic that keeps producers' timestamps, they would be many hosts' clocks, so ours stands in."""
+        stamped = record.timestamp_type == LOG_APPEND_TIME
+        return int(record.timestamp * 10**6) if stamped else time.time_ns() + self._outbox.brokers_ahead_ns
+
     def _idle_until_ns(self, caught_up_ns: int) -> int:
         """A leader that waits for a dead follower answers fetches and shows no new record. Our own writes wait too."""
         writable_ns = time.time_ns() - int(self._outbox.stalled_seconds() * 1e9)
         return min(caught_up_ns, writable_ns) + self._outbox.brokers_ahead_ns
 
-    async def _send_summaries(self, job: str, summaries: list[Summary]) -> None:
-        value = encode_summaries(job, self._partition, summaries)
-        if len(value) > _BATCH_BYTES and len(summaries) > 1:
+    async def _send_summaries(self, job: str, contents: Sequence[Summary | Heartbeats]) -> None:
+        value = encode_summaries(job, self._partition, contents)
+        if len(value) <= _BATCH_BYTES and self._outbox.fits(PROGRESS, value):
+            await self._outbox.send(PROGRESS, job, value)
+        elif len(summaries := list(summaries_in(contents))) > 1:
             await self._send_summaries(job, summaries[: len(summaries) // 2])
             await self._send_summaries(job, summaries[len(summaries) // 2 :])
         elif self._outbox.fits(PROGRESS, value):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -26,6 +27,10 @@ class Stage2Worker:
         process.backlogs.add(self.state)
         self._process = process
         self._outbox = outbox
+
+    def consume_run(self, records: Sequence[Any], start: int) -> int:
+        """Each of its records is a run already."""
+        return 0
 
     def consume(self, record: Any) -> None:
         try:

@@ -35,6 +35,10 @@ GRAPH_LAUNCHES = ("cudaGraphLaunch", "cuGraphLaunch", "hipGraphLaunch")
 """How the name of a launch begins that replays a graph."""
 
 
+def sizes_may_differ(op: str | None, uneven: bool) -> bool:
+    return uneven or (op or "").endswith(("all_to_all", "v"))
+
+
 @lru_cache(maxsize=1024)
 def op_name(spelling: str) -> str:
     """`_allgather_base`, `nccl:all_gather` and `hcom_allGather_` are all `all_gather`; an unknown name is tidied."""

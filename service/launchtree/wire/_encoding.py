@@ -4,7 +4,8 @@ Defaults are left out, so a frame that uses no later field is the same bytes in 
 fit, since a receiver would refuse the event or the frame around it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import add
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec.structs import astuple, fields, replace
 
 from launchtree.wire._events import KINDS, Event
 from launchtree.wire._frames import Frame, Progress
-from launchtree.wire._heartbeats import parts_of
+from launchtree.wire._heartbeats import bare_summary_at, parts_of
 from launchtree.wire._limits import MAX_TEXT, VERSION
 from launchtree.wire._packing import is_of_large_job, packed
 from launchtree.wire._readable import text_fields, to_readable
@@ -71,14 +72,15 @@ def encode_rows(frame: Frame, rows: list[Any], table: dict[str, int]) -> bytes:
     return msgspec.msgpack.encode(_trimmed(header))
 
 
-def encode_summaries(job: str, partition: int, summaries: list[Summary]) -> bytes:
+def encode_summaries(job: str, partition: int, contents: Sequence[Summary | Heartbeats]) -> bytes:
     """A record of the internal topic."""
-    summaries = [packed(s) if s.calls and is_of_large_job(s) else s for s in summaries]
-    parts = parts_of(summaries) if summaries and is_of_large_job(summaries[-1]) else []
+    summaries: list[Any] = [packed(s) if type(s) is Summary and s.calls and is_of_large_job(s) else s for s in contents]
+    has_large = any(type(s) is not Summary or is_of_large_job(s) for s in summaries)
+    parts = parts_of(summaries) if has_large else []
     if all(isinstance(part, list) for part in parts):
         record = Forwarded(VERSION, job, partition, [_short(s) for s in summaries])
         return msgspec.msgpack.encode(astuple(record)[:_PARTS_AT])
-    return msgspec.msgpack.encode(Forwarded(VERSION, job, partition, _echoes(summaries, parts), parts=parts))
+    return msgspec.msgpack.encode(Forwarded(VERSION, job, partition, _echoes(parts), parts=parts))
 
 
 def encode_one(partition: int, summary: Summary | Heartbeats) -> bytes:
@@ -88,20 +90,24 @@ def encode_one(partition: int, summary: Summary | Heartbeats) -> bytes:
     return encode_summaries("", partition, [summary])
 
 
-def _echoes(summaries: list[Summary], parts: list[list[Summary] | Heartbeats]) -> list[Summary]:
+def _echoes(parts: list[list[Summary] | Heartbeats]) -> list[Summary]:
     """What a stage 2 that reads no columns needs, so that it takes no rank for silent and no job for lost.
 
     Ranks take turns, so that some rank tells of each step as it ends.
     """
-    apart = {id(s) for part in parts if isinstance(part, list) for s in part}
-    echoes = [_short(s) for s in summaries if not (s.seq + s.rank) % _ECHOED or (apart and id(s) in apart)]
-    for s in echoes:
-        s.calls, s.kinds, s.rows, s.step_times, s.samples = [], [], b"", [], ()
-    return echoes
+    echoes: list[Summary] = []
+    for part in parts:
+        if isinstance(part, list):
+            echoes += [replace(s, calls=[], kinds=[], rows=b"", step_times=[], samples=()) for s in part]
+        else:
+            echoes += [
+                bare_summary_at(part, at) for at, n in enumerate(map(add, part.seq, part.rank)) if not n % _ECHOED
+            ]
+    return list(map(_short, echoes))
 
 
 def _short(s: Summary) -> Summary:
-    return replace(s, progress=short_rows(s.progress), unreached=unreached_of(s.progress))
+    return replace(s, progress=short_rows(s.progress), unreached=unreached_of(s.progress)) if s.progress else s
 
 
 def encode_readable(frame: Frame) -> bytes:

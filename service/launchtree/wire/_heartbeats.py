@@ -4,22 +4,26 @@ Most summaries are plain: they say how far a rank has come, and bring packed cal
 ones become one `Heartbeats`. The others stay as they are, in their places between those.
 """
 
-from itertools import chain, groupby
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain, groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
+from zlib import crc32
 
 import msgspec
 
 from launchtree.wire._dumps import DUMP
-from launchtree.wire._frames import JOINING, WITNESS, Progress
-from launchtree.wire._packing import ROW, Packed, is_of_large_job
-from launchtree.wire._samples import Sample, Samples
-from launchtree.wire._summaries import Forwarded, Heartbeats, Summary
+from launchtree.wire._frames import JOINING, WITNESS, Frame, Progress
+from launchtree.wire._packing import ROW, is_of_large_job
+from launchtree.wire._samples import Sample
+from launchtree.wire._summaries import CallKind, Forwarded, Heartbeats, Summary
 
 NEVER_PLAIN = frozenset({DUMP, JOINING, WITNESS})
 """The capabilities of sources that have rules of their own."""
 NO_PROGRESS = msgspec.msgpack.encode([])
-_SPAN_NS = 25 * 10**7
+ONE_GROUP = 2**32
+"""Values of `busiest` that differ only below this are of the same group."""
+SPAN_NS = 25 * 10**7
 """Behind a backlog, summaries that share columns are put in order as one. So they arrived close together."""
 _FEWEST = 4
 """Columns have a fixed cost."""
@@ -27,16 +31,28 @@ _COPIED = Heartbeats.__struct_fields__[Heartbeats.__struct_fields__.index("rank"
 _columns_of = attrgetter(*_COPIED, "process", "progress", "busiest", "stack", "samples", "kind_counts", "row_counts")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_progress = msgspec.msgpack.Decoder(list[Progress]).decode
+process_from = msgspec.msgpack.Decoder(tuple[str, str | None, str | None, str | None, int | None]).decode
+kind_from: Callable[[bytes], CallKind] = msgspec.msgpack.Decoder(CallKind).decode
 
 
-def parts_of(summaries: list[Summary]) -> list[list[Summary] | Heartbeats]:
+class Packed(NamedTuple):
+    """The packed calls of some heartbeats."""
+
+    ranks: list[int]
+    row_counts: list[int]
+    rows: bytes
+    kind_counts: list[int]
+    kinds: list[bytes]
+
+
+def parts_of(contents: Iterable[Summary | Heartbeats]) -> list[list[Summary] | Heartbeats]:
     """Their calls must have been packed."""
     parts: list[list[Summary] | Heartbeats] = []
-    start = 0
-    for header, equal in groupby(_headers_of(summaries)):
-        alike = summaries[start : start + len(list(equal))]
-        first, start = alike[0], start + len(alike)
-        if header and len(alike) >= _FEWEST and is_of_large_job(first) and NEVER_PLAIN.isdisjoint(first.capabilities):
+    for header, equal in groupby(contents, _header_of):
+        alike: list[Any] = list(equal)
+        if header is Heartbeats:
+            parts += alike
+        elif header and len(alike) >= _FEWEST and may_share_columns(alike[0]):
             parts.append(_as_columns(alike))
         elif parts and isinstance(parts[-1], list):
             parts[-1] += alike
@@ -45,48 +61,77 @@ def parts_of(summaries: list[Summary]) -> list[list[Summary] | Heartbeats]:
     return parts
 
 
+def may_share_columns(report: Summary | Frame) -> bool:
+    return is_of_large_job(report) and NEVER_PLAIN.isdisjoint(report.capabilities)
+
+
 def contents_of(record: Forwarded) -> list[Summary | Heartbeats]:
     if not record.parts:
         return [*record.summaries]
     return [each for part in record.parts for each in (part if isinstance(part, list) else (part,))]
 
 
-def summary_at(beats: Heartbeats, at: int) -> Summary:
-    (source, node, device, pod, pid), calls = beats.process[at], calls_between(beats, at, at + 1)
-    return Summary(
-        attempt=beats.attempt,
-        world_size=beats.world_size,
-        capabilities=beats.capabilities,
-        phase=beats.phase,
-        source=source,
-        node=node,
-        device=device,
-        pod=pod,
-        pid=pid,
-        progress=progress_from(beats.progress[at]),
-        stack=beats.stacks[beats.stack[at]],
-        samples=samples_at(beats, at),
-        kinds=[beats.kinds[place] for place in calls.own_kinds],
-        rows=calls.rows,
-        ended=None,
-        lost_frames=0,
-        calls=[],
-        groups=[],
-        peers=[],
-        **{name: getattr(beats, name)[at] for name in _COPIED},
+def summaries_in(contents: Iterable[Summary | Heartbeats]) -> Iterator[Summary]:
+    for each in contents:
+        yield from [each] if isinstance(each, Summary) else map(Reading(each).summary_at, range(len(each.rank)))
+
+
+class Reading:
+    """Finds single summaries in columns."""
+
+    def __init__(self, beats: Heartbeats) -> None:
+        self._beats = beats
+        self._first_rows = [0, *accumulate(beats.row_counts)]
+        self._first_kinds = [0, *accumulate(beats.kind_counts)]
+
+    def summary_at(self, at: int) -> Summary:
+        beats, s, calls = self._beats, bare_summary_at(self._beats, at), self.calls_between(at, at + 1)
+        s.samples = tuple([Sample(beats.stacks[place], time_ns) for place, time_ns in beats.samples[at]])
+        s.step_times, s.kinds, s.rows = beats.step_times[at], list(map(kind_from, calls.kinds)), calls.rows
+        return s
+
+    def calls_between(self, start: int, stop: int) -> Packed:
+        beats = self._beats
+        rows = beats.rows[self._first_rows[start] * ROW.size : self._first_rows[stop] * ROW.size]
+        kinds = beats.kinds[self._first_kinds[start] : self._first_kinds[stop]]
+        return Packed(beats.rank[start:stop], beats.row_counts[start:stop], rows, beats.kind_counts[start:stop], kinds)
+
+
+def bare_summary_at(beats: Heartbeats, at: int) -> Summary:
+    """Without its calls, steps and samples."""
+    source, node, device, pod, pid = process_from(beats.process[at])
+    return Summary(  # by position, which is much quicker than by name
+        beats.attempt,
+        beats.rank[at],
+        source,
+        beats.seq[at],
+        beats.arrived_ns[at],
+        beats.sent_ns[at],
+        beats.world_size,
+        node,
+        device,
+        beats.capabilities,
+        beats.phase,
+        None,
+        progress_from(beats.progress[at]),
+        beats.events[at],
+        0,
+        [],
+        [],
+        [],
+        [],
+        beats.step[at],
+        beats.step_ns[at],
+        pod,
+        pid,
+        beats.local_rank[at],
+        beats.started_ns[at],
+        beats.stacks[beats.stack[at]],
     )
 
 
-def samples_at(beats: Heartbeats, at: int) -> Samples:
-    return tuple([Sample(beats.stacks[place], time_ns) for place, time_ns in beats.samples[at]])
-
-
-def calls_between(beats: Heartbeats, start: int, stop: int) -> Packed:
-    row_counts, kind_counts = beats.row_counts[start:stop], beats.kind_counts[start:stop]
-    first_row, first_kind = sum(beats.row_counts[:start]), sum(beats.kind_counts[:start])
-    rows = beats.rows[first_row * ROW.size : (first_row + sum(row_counts)) * ROW.size]
-    own_kinds = beats.own_kinds[first_kind : first_kind + sum(kind_counts)]
-    return Packed(beats.rank[start:stop], row_counts, rows, kind_counts, own_kinds, beats.kinds)
+def packed_process(report: Summary | Frame) -> bytes:
+    return _encode((report.source, report.node, report.device, report.pod, report.pid))
 
 
 def progress_from(packed: bytes) -> list[Progress]:
@@ -107,43 +152,47 @@ def busiest_of(progress: list[Progress]) -> tuple[str | None, int]:
 
 
 def flaw_of(beats: Heartbeats) -> str | None:
-    if not beats.rank or len(set(map(len, _columns_of(beats)))) > 1 or sum(beats.kind_counts) != len(beats.own_kinds):
+    if not beats.rank or len(set(map(len, _columns_of(beats)))) > 1 or sum(beats.kind_counts) != len(beats.kinds):
         return "its columns differ in length, or are empty"
     last_stack = max(chain(beats.stack, (place for place, _ in chain.from_iterable(beats.samples))))
-    if last_stack >= len(beats.stacks) or max(beats.own_kinds, default=-1) >= len(beats.kinds):
+    if last_stack >= len(beats.stacks):
         return "a column points past its table"
     if sum(beats.row_counts) * ROW.size != len(beats.rows):
         return "its packed calls are cut short"
     return None
 
 
-def _headers_of(summaries: list[Summary]) -> list[tuple[object, ...] | None]:
-    """What each must have in common with those whose columns it shares. None if it is not plain."""
-    return [
-        (s.attempt, s.world_size, s.capabilities, s.phase, s.arrived_ns // _SPAN_NS)
-        if not (s.calls or s.groups or s.peers or s.changes or s.finite or s.lost_frames or s.outage_ns or s.overdue)
-        and (s.ended is None and s.ending is None and s.note is None and s.sent_ns is not None and s.arrived_ns)
-        else None
-        for s in summaries
-    ]
+def _header_of(s: Summary | Heartbeats) -> object:
+    """What a summary must have in common with those whose columns it shares. None if it is not plain."""
+    if isinstance(s, Heartbeats):
+        return Heartbeats
+    if s.calls or s.groups or s.peers or s.changes or s.finite or s.lost_frames or s.outage_ns or s.overdue:
+        return None
+    if s.ended is None and s.ending is None and s.note is None and s.sent_ns is not None and s.arrived_ns:
+        return s.attempt, s.world_size, s.capabilities, s.phase, s.arrived_ns // SPAN_NS
+    return None
+
+
+def _packed_busiest(progress: list[Progress]) -> int:
+    group, finished = busiest_of(progress)
+    return 0 if group is None else (crc32(group.encode()) >> 1) * ONE_GROUP + finished % ONE_GROUP
 
 
 def _as_columns(alike: list[Summary]) -> Heartbeats:
     """Each column is spelled out, which takes half as long as `attrgetter` and `zip`."""
-    first, stacks, kinds, row_size = alike[0], _Places({(): 0}), _Places(), ROW.size
+    first, stacks, row_size = alike[0], _Places({(): 0}), ROW.size
     return Heartbeats(
         attempt=first.attempt,
         world_size=first.world_size or 0,
         capabilities=first.capabilities,
         phase=first.phase,
-        process=[(s.source, s.node, s.device, s.pod, s.pid) for s in alike],
+        process=[packed_process(s) for s in alike],
         progress=[_encode(s.progress) for s in alike],
-        busiest=[busiest_of(s.progress) for s in alike],
+        busiest=[_packed_busiest(s.progress) for s in alike],
         stack=[stacks[s.stack] if s.stack else 0 for s in alike],
         samples=[tuple([(stacks[e.stack], e.time_ns) for e in s.samples]) if s.samples else () for s in alike],
         stacks=list(stacks),
-        own_kinds=[kinds[kind] for s in alike for kind in s.kinds],
-        kinds=list(kinds),
+        kinds=[_encode(kind) for s in alike for kind in s.kinds],
         kind_counts=[len(s.kinds) for s in alike],
         rows=b"".join([s.rows for s in alike]),
         row_counts=[len(s.rows) // row_size for s in alike],

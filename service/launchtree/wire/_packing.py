@@ -1,8 +1,6 @@
 """A large job's finished calls as rows of integers, which stage 2 reads as columns with no object for each call."""
 
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,18 +16,6 @@ ROW = struct.Struct(f"<{WIDTH}q")
 NULL = -(2**63)
 Kinds = list[CallKind] | dict[int, CallKind]
 """By the number that rows have for each."""
-
-
-class Packed(NamedTuple):
-    """The packed calls of some summaries."""
-
-    ranks: list[int]
-    row_counts: list[int]
-    rows: bytes
-    kind_counts: list[int]
-    own_kinds: Sequence[int]
-    """For each kind of each summary, its place in `kinds`."""
-    kinds: list[CallKind]
 
 
 def is_of_large_job(report: Summary | Frame) -> bool:

@@ -158,16 +158,15 @@ class Heartbeats(Struct, gc=False):
     capabilities: tuple[str, ...]
     phase: str | None
     stacks: list[Stack]
-    kinds: list[CallKind]
-    own_kinds: list[Natural]
-    """For each kind of each summary, its place in `kinds`."""
+    kinds: list[bytes]
+    """Encoded, since stage 2 knows nearly all by their bytes. They and `rows` are of one summary after another."""
     rows: bytes
-    """Of one summary after another."""
-    process: list[tuple[str, str | None, str | None, str | None, int | None]]
-    """`source`, `node`, `device`, `pod` and `pid`."""
+    process: list[bytes]
+    """`source`, `node`, `device`, `pod` and `pid`, encoded for the same reason."""
     progress: list[bytes]
     """Encoded, since stage 2 seldom needs more of it than whether it has changed, and `busiest`."""
-    busiest: list[tuple[str | None, int]]
+    busiest: list[int]
+    """Of the group in which the rank has finished most: 31 bits of its name's CRC, then 32 of that number."""
     stack: list[Natural]
     """Its place in `stacks`."""
     samples: list[tuple[tuple[Natural, Natural], ...]]

@@ -19,8 +19,10 @@ use crate::storage::saving::{Fields, save_join, save_summariser};
 
 #[pyclass(module = "launchtree_native")]
 pub struct Joiner {
-    join: Join,
-    limits: Py<Limits>,
+    pub join: Join,
+    pub limits: Py<Limits>,
+    /// The `seq` of the frame that `Steady` may take next. Whatever else consumes a frame clears it.
+    pub steady_seq: Option<i64>,
 }
 
 #[pymethods]
@@ -28,7 +30,8 @@ impl Joiner {
     /// `source` is the job, the attempt, the rank and the source's name.
     #[new]
     fn new(limits: Py<Limits>, source: (String, String, i64, String), publishes: bool, timed: bool) -> Self {
-        Self { join: Join::new(Header::new(&source.0, &source.1, source.2, &source.3), publishes, timed), limits }
+        let join = Join::new(Header::new(&source.0, &source.1, source.2, &source.3), publishes, timed);
+        Self { join, limits, steady_seq: None }
     }
 
     #[getter]
@@ -87,6 +90,7 @@ impl Joiner {
         let (py, (has_operators, is_paused, follows_loss, beside_live), before) = (frame.py(), flags, sums.trees);
         let sent_ns: Option<i64> = frame.getattr(intern!(py, "sent_ns"))?.extract()?;
         let collections: Vec<(i64, i64)> = frame.getattr(intern!(py, "gc"))?.extract()?;
+        self.steady_seq = None;
         self.join.has_operators |= has_operators;
         self.join.summariser.note_frame(sent_ns.is_some(), is_paused, follows_loss, &collections);
         let rules = Rules::new(&mut self.join, sums, self.limits.get(), beside_live);
@@ -95,6 +99,7 @@ impl Joiner {
     }
 
     fn close<'py>(&mut self, py: Python<'py>, sums: &mut Sums, beside_live: bool) -> PyResult<Bound<'py, PyBytes>> {
+        self.steady_seq = None;
         Ok(listed(py, &caught(|| Rules::new(&mut self.join, sums, self.limits.get(), beside_live).close())?))
     }
 
@@ -104,16 +109,7 @@ impl Joiner {
         packs: bool,
         classes: Classes<'py>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let summariser = &mut self.join.summariser;
-        let mut news = summariser.take();
-        if let Some(times) = &mut summariser.times {
-            if let Some((first_ns, ..)) = times.ends.first() {
-                times.cut_until(idle_since_ns(frame, *first_ns)?, &mut news.step_times);
-            }
-        }
-        let taken = classes.news(news, &summariser.count, packs);
-        summariser.count.longest_ns = 0;
-        taken
+        classes.news(self.join.summariser.take(|first_ns| idle_since_ns(frame, first_ns))?, packs)
     }
 
     /// The stored fields that it has, of the source and of its summariser, each in MessagePack.
@@ -136,11 +132,11 @@ impl Joiner {
 }
 
 /// No input is known to cause a panic. But PyO3 would raise one as a `BaseException`, which would end the service.
-fn caught<T>(work: impl FnOnce() -> T) -> PyResult<T> {
+pub fn caught<T>(work: impl FnOnce() -> T) -> PyResult<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|_| PyRuntimeError::new_err("a fault in the native stage 1"))
 }
 
-fn listed<'py>(py: Python<'py>, trees: &[u8]) -> Bound<'py, PyBytes> {
+pub fn listed<'py>(py: Python<'py>, trees: &[u8]) -> Bound<'py, PyBytes> {
     PyBytes::new(py, trees.strip_suffix(b",").unwrap_or(trees))
 }
 

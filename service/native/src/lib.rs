@@ -2,8 +2,10 @@
 //!
 //! The Python code states the rules, and this must give the same results. `core/_native.py` is its only user.
 
+mod columns;
 mod decoding;
 mod events;
+mod heartbeat;
 mod join;
 mod joiner;
 mod limits;
@@ -11,6 +13,8 @@ mod measure;
 mod names;
 mod news;
 mod ordered;
+mod reading;
+mod steady;
 mod storage;
 mod wide;
 
@@ -20,11 +24,13 @@ mod launchtree_native {
     use pyo3::types::PyBytes;
 
     #[pymodule_export]
-    use crate::{decoding::Events, joiner::Joiner, limits::Limits, measure::sums::Sums};
+    use crate::{
+        columns::Columns, decoding::Events, joiner::Joiner, limits::Limits, measure::sums::Sums, steady::Steady,
+    };
 
     /// It rises with each change of what Python calls, or of a rule, so that a stale build is not used.
     #[pymodule_export]
-    const REVISION: u32 = 1;
+    const REVISION: u32 = 2;
 
     #[pyfunction]
     fn split<'py>(py: Python<'py>, frame: &[u8]) -> Option<(Bound<'py, PyBytes>, Events, bool)> {

@@ -1,7 +1,7 @@
 """A large job's heartbeats are applied and its calls are matched as columns, with the results of the general rules."""
 
 import random
-from functools import cache, partial
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -23,9 +23,9 @@ from launchtree.wire._decoding import FrameError, decode_forwarded
 from launchtree.wire._encoding import encode_summaries
 from launchtree.wire._endings import StackFrame
 from launchtree.wire._frames import Progress
-from launchtree.wire._heartbeats import contents_of, summary_at
+from launchtree.wire._heartbeats import contents_of, summaries_in
 from launchtree.wire._samples import Sample
-from launchtree.wire._summaries import Forwarded, Heartbeats, Summary
+from launchtree.wire._summaries import Forwarded, Heartbeats
 from tests.core.making import SECOND
 from tests.core.reading import Reader
 from tests.core.stages import START, Cluster, Stages, job
@@ -100,7 +100,8 @@ def test_columns_give_the_findings_and_figures_of_the_general_rules(name, monkey
             assert (found.counts, found.total) == (wanted.counts, pytest.approx(wanted.total))
     for attempt, heat in theirs.heats.items():
         found, wanted = (
-            np.array(each.columns)[:, [each.slots[rank] for rank in heat.slots]] for each in (ours.heats[attempt], heat)
+            np.array(each.columns)[:, [each.slots.by_rank[rank] for rank in heat.slots.by_rank]]
+            for each in (ours.heats[attempt], heat)
         )
         assert found.sum(axis=0) == pytest.approx(wanted.sum(axis=0), rel=0.02)
         if name != "lost frames":  # There, ranks take their origins from other collectives.
@@ -139,14 +140,6 @@ def test_restored_in_the_middle_of_a_batch_it_goes_on_as_it_would_have(name, all
     assert waiting > 2
 
 
-def summaries_in(record):
-    return [
-        summary
-        for each in contents_of(record)
-        for summary in ([each] if type(each) is Summary else map(partial(summary_at, each), range(len(each.rank))))
-    ]
-
-
 def summaries_of(name):
     stage = Stages().stages[0]
     for _, one in frames_of(name):
@@ -157,7 +150,7 @@ def summaries_of(name):
 @pytest.mark.parametrize("name", ["attached", "graphs", "uneven"])
 def test_packed_calls_come_back_from_the_topic_as_they_were(name, all_are_large):
     summaries = list(map(_packing.unpacked, summaries_of(name)))
-    read = summaries_in(decode_forwarded(encode_summaries("job", 0, summaries)))
+    read = list(summaries_in(contents_of(decode_forwarded(encode_summaries("job", 0, summaries)))))
     assert sum(len(each.calls) for each in read) < sum(len(each.calls) for each in summaries) / 10
     for before, after in zip(summaries, map(_packing.unpacked, read), strict=True):
         assert after == replace(before, calls=sorted(before.calls, key=lambda call: call.totals is None))

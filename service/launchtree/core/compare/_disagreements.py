@@ -6,6 +6,7 @@ from launchtree.core._limits import SECOND_NS
 from launchtree.core.compare._job import Group, Job, Match, Number
 from launchtree.core.compare._observations import Disagreed, Observations
 from launchtree.core.compare._presence import Watermarks, is_dumped
+from launchtree.wire._collectives import sizes_may_differ
 from launchtree.wire._summaries import Call
 
 _VOTING_NS = 2 * SECOND_NS
@@ -57,7 +58,3 @@ def is_shifted(calls: dict[int, Call]) -> bool:
 
 def _may_differ(call: Call) -> bool:
     return sizes_may_differ(call.op, call.uneven)
-
-
-def sizes_may_differ(op: str | None, uneven: bool) -> bool:
-    return uneven or (op or "").endswith(("all_to_all", "v"))

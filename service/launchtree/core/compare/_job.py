@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from launchtree.core._seen import Seen
 from launchtree.core.compare._alignment import Alignment
+from launchtree.core.compare._latest_waits import LatestWaits
 from launchtree.core.compare._rows import Unmatched
 from launchtree.core.compare._table import Account, Ledger, Series
 from launchtree.wire._endings import Ending, Stack
@@ -37,8 +38,12 @@ class Member(Struct, gc=False):
     """Its progress, or None until `packed_entries` has been read."""
     packed_entries: bytes | None = None
     """The same as it came in a column, if it did."""
-    busiest: tuple[str | None, int] = (None, -1)
+    busiest: int = 0
     """Of `packed_entries`."""
+    packed_process: bytes | None = None
+    """How a column says who it is, once that has been found to agree, and until the general rules next apply."""
+    seen: Seen | None = None
+    """Its source's, while it has a `packed_process`."""
     sent_at: int | None = None
     moved_at: int = 0
     """When its progress or phase last changed."""
@@ -48,9 +53,6 @@ class Member(Struct, gc=False):
     """Its busiest group, while it sits in one call of that."""
     described: bool = False
     """Its unfinished calls have been compared with its peers'."""
-    waited_from_at: int = 0
-    waited_at: int = 0
-    """Its latest stretch of waiting."""
     caused_ns: int = 0
     first_line: int = 0
     last_line: int = 0
@@ -262,6 +264,7 @@ class Job(Struct, gc=False):
     replaced: set[str] = set()
     """Sources whose rank a later source has taken over."""
     members: dict[int, Member] = {}
+    latest_waits: LatestWaits = field(default_factory=LatestWaits)
     running: int = 0
     memberships: dict[str, Membership] = {}
     groups: dict[GroupKey, Group] = {}

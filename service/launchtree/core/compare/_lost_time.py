@@ -5,13 +5,13 @@ communication, over all its groups, than its peers did. The second clears a vict
 waited elsewhere, and discounts waiting that compute hid.
 """
 
-from collections.abc import Collection
+from functools import partial
 from statistics import median_high, median_low
 
 import numpy as np
 
 from launchtree.core.compare._job import Group, GroupStep, Job
-from launchtree.core.compare._observations import LostTime, StepEnded
+from launchtree.core.compare._observations import LostTime, Span, StepEnded
 from launchtree.core.compare._pipelines import mixes_stages
 from launchtree.core.compare._rows import PackedCalls, PackedMarks
 from launchtree.core.measure._heat import Moment
@@ -28,7 +28,7 @@ def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, fi
     now, then = step.latest, group.marks
     if type(now) is PackedCalls and type(then) is PackedMarks and now.places is then.calls.places and not step.late:
         group.marks = PackedMarks(now)
-        return StepEnded(group, step, final, *_span_between(then.calls, now))
+        return StepEnded(group, step, final, partial(_span_between, then.calls, now))
     spent = _spent_in(job, group, step)
     if not spent:
         return StepEnded(group, step, final)
@@ -42,10 +42,10 @@ def measure_step(job: Job, group: Group, step: GroupStep, tally: JobTally, *, fi
                 each.skew_ns = max(spent[rank][0] - span_ns, upper_ns - spent[rank][0])
         rank = next(iter(spent))
         add_caused(job, group.caused_ns, lost, tally, span_ns, (rank, group.marks[rank][0]))
-    return StepEnded(group, step, final, span_ns, spent.keys(), lost)
+    return StepEnded(group, step, final, (span_ns, spent.keys()), lost)
 
 
-def _span_between(then: PackedCalls, now: PackedCalls) -> tuple[int, Collection[int]]:
+def _span_between(then: PackedCalls, now: PackedCalls) -> Span:
     """The middle length and the ranks alone, of what `_spent_in` gives."""
     if len(now.places) >= _MANY_RANKS:
         grown = now.table()[:, BEGIN : DISTURBANCES + 1] - then.table()[:, BEGIN : DISTURBANCES + 1]

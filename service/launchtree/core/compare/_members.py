@@ -19,7 +19,7 @@ from launchtree.core.compare.life._reports import note_process, note_witness
 from launchtree.wire._endings import LOST
 from launchtree.wire._frames import TIMED_OUT, WITNESS, WITNESS_SUFFIX, Progress
 from launchtree.wire._heartbeats import busiest_of
-from launchtree.wire._packing import ROW, Packed, is_of_large_job, packed, unpacked
+from launchtree.wire._packing import is_of_large_job, packed, unpacked
 from launchtree.wire._summaries import Call, StepTime, Summary
 
 
@@ -43,6 +43,8 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
         summary = dated(job, member, summary)
     job.ended, job.heard_ns = False, max(job.heard_ns, summary.arrived_ns)
     _reconsider(job, summary)
+    if member is not None:
+        member.packed_process = member.seen = None
     if WITNESS in summary.capabilities:
         yield from _apply_witness(job, summary, partition, context)
         return
@@ -57,8 +59,7 @@ def apply(job: Job, summary: Summary, partition: int, context: Context) -> Obser
             job.life.outcome = job.life.trouble_ns = None
             change_phase(job, member, None)
             yield from _restart_groups(job, summary, context)
-        member = job.members[rank] = Member(summary.source, partition, caused_ns=member.caused_ns if member else 0)
-        job.running += 1
+        member = _seat(job, rank, Member(summary.source, partition, caused_ns=member.caused_ns if member else 0))
     job.running += (summary.ended is None) - (member.ended is None)
     member.ended, member.partition = summary.ended, partition
     if summary.ended != TIMED_OUT:
@@ -96,6 +97,12 @@ def follow_up(job: Job, rank: int, steps: list[StepTime], context: Context) -> O
         yield from matching.make_room(job, context)
 
 
+def _seat(job: Job, rank: int, member: Member) -> Member:
+    job.members[rank], job.running = member, job.running + 1
+    job.latest_waits.set(rank)
+    return member
+
+
 def _add_calls(job: Job, summary: Summary, context: Context) -> Observations:
     if job.unmatched is None and job.pace.steps and summary.arrived_ns and is_of_large_job(summary):
         job.unmatched = Unmatched(matched_ns=job.clock_ns)
@@ -103,9 +110,7 @@ def _add_calls(job: Job, summary: Summary, context: Context) -> Observations:
     if summary.calls:
         yield from matching.add_calls(job, summary.rank, summary.calls, context)
     if job.unmatched is not None and summary.rows:
-        rows, kinds = summary.rows, summary.kinds
-        calls = Packed([summary.rank], [len(rows) // ROW.size], rows, [len(kinds)], range(len(kinds)), kinds)
-        batches.add_rows(job.unmatched, calls)
+        batches.add_summary(job.unmatched, summary)
         if batches.is_full(job.unmatched, context):
             yield from batches.match(job, context)
 
@@ -126,8 +131,7 @@ def _reconsider(job: Job, summary: Summary) -> None:
 def _apply_witness(job: Job, summary: Summary, partition: int, context: Context) -> Observations:
     source, member = summary.source.removesuffix(WITNESS_SUFFIX), job.members.get(summary.rank)
     if member is None and _may_speak_for(job, None, summary, context):
-        member = job.members[summary.rank] = Member(source, partition)
-        job.running += 1
+        member = _seat(job, summary.rank, Member(source, partition))
         job.live, job.world_size = True, max(job.world_size, summary.world_size or 0)
     if member is not None and member.source == source:
         note_witness(job, member, summary)

@@ -1,6 +1,6 @@
 """What the comparison of a job's ranks yields. While one is being read, the job stands as it did when it was made."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from msgspec import Struct
 
@@ -9,6 +9,7 @@ from launchtree.core.compare._table import Arrival, Step
 from launchtree.wire._summaries import Call, Summary
 
 LEAST_LOSS_OVER_SKEW = 2
+Span = tuple[int, Collection[int]]
 
 
 class LostTime(Struct, gc=False):
@@ -70,12 +71,25 @@ class StepEnded(Struct, gc=False):
     step: GroupStep
     final: bool
     """No step of the group will follow."""
-    span_ns: int = 0
-    """Its length, or 0 if that is unknown."""
-    ranks: Collection[int] = ()
-    """Those whose step no lost frame and no declared phase disturbed."""
+    span: Span | Callable[[], Span] = (0, ())
+    """In a large job it is seldom asked for, and is only worked out then."""
     lost: dict[int, LostTime] | None = None
     """By rank, for those that cost any. None if the ranks could not be compared."""
+
+    @property
+    def span_ns(self) -> int:
+        """Its length, or 0 if that is unknown."""
+        return self._span()[0]
+
+    @property
+    def ranks(self) -> Collection[int]:
+        """Those whose step no lost frame and no declared phase disturbed."""
+        return self._span()[1]
+
+    def _span(self) -> Span:
+        if callable(self.span):
+            self.span = self.span()
+        return self.span
 
 
 class StepAccounted(Struct, gc=False):

@@ -9,8 +9,9 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from launchtree.core.compare._kinds import CallKinds
 from launchtree.wire._packing import BEGIN, DISTURBANCES, DURATION, ROW, WIDTH, Kinds, call_of
-from launchtree.wire._summaries import Call, CallKind, Totals
+from launchtree.wire._summaries import Call, Totals
 
 _T = TypeVar("_T")
 _TIMES = struct.Struct(f"<{8 * BEGIN}x3q{8 * (WIDTH - DISTURBANCES - 1)}x")
@@ -31,8 +32,7 @@ class Unmatched(Struct, gc=False):
     left_ranks: "array[int]" = field(default_factory=lambda: array("q"))
     left_ns: "array[int]" = field(default_factory=lambda: array("q"))
     """Of each of the first rows, which the last batch left and whose kinds are the job's: its rank and that time."""
-    kinds: list[CallKind] = []
-    numbers: dict[CallKind, int] = {}
+    kinds: CallKinds = field(default_factory=CallKinds)
     matched_ns: int = 0
     """When the last batch was matched."""
 

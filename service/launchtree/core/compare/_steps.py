@@ -188,18 +188,18 @@ def _add_transfers(current: GroupStep, signature: Signature, count: int, transfe
 
 def _add_waiting(job: Job, calls: dict[int, Call], transfer_ns: int, context: Context) -> None:
     """Collectives that overlap share their wait, so a rank's waiting is a union of intervals on its own clock."""
-    waited, members = context.figures.waited_ns, job.members
+    waited, latest = context.figures.waited_ns, job.latest_waits
+    places, froms_at, untils_at = latest.slots.by_rank, latest.from_at, latest.until_at
     heat = context.figures.heat_of(job.attempt)
-    (column, into_ns, until_ns), slots = heat.place(calls, transfer_ns, job.live), heat.slots
+    (column, into_ns, until_ns), slots = heat.place(calls, transfer_ns, job.live), heat.slots.by_rank
     for rank, call in calls.items():
         wait_ns = call.duration_ns - transfer_ns
-        member, until_at = members[rank], call.begin_ns + wait_ns
-        if call.begin_ns >= member.waited_at:
-            member.waited_from_at, member.waited_at = call.begin_ns, until_at
-        elif until_at > member.waited_from_at:
-            wait_ns -= min(until_at, member.waited_at) - max(call.begin_ns, member.waited_from_at)
-            member.waited_from_at = min(call.begin_ns, member.waited_from_at)
-            member.waited_at = max(until_at, member.waited_at)
+        place, until_at = places[rank], call.begin_ns + wait_ns
+        if call.begin_ns >= untils_at[place]:
+            froms_at[place], untils_at[place] = call.begin_ns, until_at
+        elif until_at > (since_at := froms_at[place]):
+            wait_ns -= min(until_at, untils_at[place]) - max(call.begin_ns, since_at)
+            froms_at[place], untils_at[place] = min(call.begin_ns, since_at), max(until_at, untils_at[place])
         waited[rank] = waited.get(rank, 0) + wait_ns
         if wait_ns <= into_ns:
             column[slots[rank]] += wait_ns

@@ -5,7 +5,7 @@ step has NaN there.
 """
 
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from msgspec import Struct, field
@@ -97,8 +97,9 @@ class Series(Struct, gc=False):
 class Ledger(Struct, gc=False):
     columns: dict[int, int] = {}
     """By rank."""
-    spans: dict[int, tuple[int, int]] = {}
-    """By rank, the numbers of the first and the last step that it has reported."""
+    firsts: list[int | None] = []
+    lasts: list[int] = []
+    """By column, the numbers of the first and the last step that its rank has reported, if it has any."""
     open: dict[int, OpenStep] = {}
     open_rows: int = 0
     closed: int = -1
@@ -121,15 +122,26 @@ class Ledger(Struct, gc=False):
     profile: Profile = field(default_factory=Profile)
 
     def column_of(self, rank: int) -> int:
-        return self.columns.setdefault(rank, len(self.columns))
+        if (column := self.columns.setdefault(rank, len(self.columns))) == len(self.firsts):
+            self.firsts.append(None)
+            self.lasts.append(0)
+        return column
 
-    def covers(self, ranks: Iterable[int]) -> bool:
+    def covers(self, ranks: Collection[int]) -> bool:
         """Whether it compares these ranks: they all mark steps, and number them alike."""
-        spans = set(map(self.spans.get, ranks))
-        if self.blind > 2 or not spans or None in spans:
+        columns = self.columns
+        if self.blind > 2 or not ranks or not all(map(columns.__contains__, ranks)):
             return False
-        firsts, lasts = zip(*filter(None, spans), strict=True)
-        return bool(max(firsts) <= min(lasts) + 1)
+        return self._are_alike([self.firsts[columns[r]] for r in ranks], [self.lasts[columns[r]] for r in ranks])
+
+    def covers_all(self, members: int) -> bool:
+        """The same for all of a job's members, given their number."""
+        return self.blind <= 2 and len(self.columns) == members > 0 and self._are_alike(self.firsts, self.lasts)
+
+    @staticmethod
+    def _are_alike(firsts: list[int | None], lasts: list[int]) -> bool:
+        distinct = set(firsts)
+        return None not in distinct and max(first or 0 for first in distinct) <= min(lasts) + 1
 
     def add_arrival(self, step: int, rank: int, arrival: Arrival) -> None:
         if step not in self.arrivals and len(self.arrivals) >= _MAX_ARRIVAL_STEPS:

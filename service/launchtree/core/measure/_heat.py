@@ -11,6 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from launchtree.core.measure._slots import Slots
 from launchtree.wire._summaries import Call
 
 MAX_COLUMNS = 120
@@ -29,9 +30,11 @@ class Heat:
         """Nanoseconds of waiting, by slot. Floats cannot overflow, and four bytes are plenty for a colour."""
         self.caused: list[array[float]] = []
         """Likewise, what each rank cost the others."""
-        self.slots: dict[int, int] = {}
-        """By rank."""
+        self.slots = Slots()
         self._origins: dict[int, int] = {}
+        """By rank."""
+        self._origin_column = np.zeros(0)
+        """The same by slot, unless it is too short."""
         self._latest_ns = 0
 
     def place(self, calls: Mapping[int, Call], transfer_ns: int, live: bool) -> tuple["array[float]", int, int]:
@@ -43,6 +46,7 @@ class Heat:
         if live and time_ns < (self.first - 1) * self.width_ns:  # a clock was set back, or had jumped ahead
             time_ns = self._latest_ns
             self._origins.update({r: c.begin_ns + c.duration_ns - transfer_ns - time_ns for r, c in calls.items()})
+            self._origin_column = np.zeros(0)
         time_ns = max(time_ns, self.first * self.width_ns)
         if time_ns >= self._latest_ns:
             self._reach(time_ns, live)
@@ -51,17 +55,18 @@ class Heat:
 
     def spread(self, rank: int, until_ns: int, wait_ns: int) -> None:
         """Add a wait that began in an earlier column than it ended in."""
-        slot, width_ns = self.slots[rank], self.width_ns
+        slot, width_ns = self.slots.by_rank[rank], self.width_ns
         index, part_ns = divmod(until_ns, width_ns)
         index -= self.first
         while index >= 0 and wait_ns > 0:
             self.columns[index][slot] += part_ns if part_ns < wait_ns else wait_ns
             index, wait_ns, part_ns = index - 1, wait_ns - part_ns, width_ns
 
-    def times_of(self, ranks: list[int], times_at: list[int]) -> NDArray[np.float64]:
-        """As floats, since nonsense times pass 64 bits."""
-        origins = self._origins
-        return np.array([at - origins[rank] for rank, at in zip(ranks, times_at, strict=True)], np.float64)
+    def times_of(self, slots: NDArray[np.int64], times_at: NDArray[np.int64]) -> NDArray[np.float64]:
+        """As floats, since nonsense times pass 64 bits. They are right to a microsecond."""
+        if len(self._origin_column) < len(self._origins):
+            self._origin_column = np.fromiter(self._origins.values(), np.float64)
+        return times_at - self._origin_column[slots]
 
     def is_past(self, times_ns: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Only `place` can tell where these belong."""
@@ -91,7 +96,8 @@ class Heat:
         until_ns = end[1] - self._origins[end[0]] if end and end[0] in self._origins else self._latest_ns
         until_ns = max(since_ns + 1, min(until_ns, since_ns + len(self.caused) * width_ns))
         from_ns = max(since_ns, until_ns - max(span_ns, 1))
-        slots = [(self.slots[rank], time_ns) for rank, time_ns in lost_ns.items() if rank in self.slots]
+        known = self.slots.by_rank
+        slots = [(known[rank], time_ns) for rank, time_ns in lost_ns.items() if rank in known]
         for index in range(from_ns // width_ns, -(-until_ns // width_ns)):
             share = (min(until_ns, (index + 1) * width_ns) - max(from_ns, index * width_ns)) / max(span_ns, 1)
             for slot, time_ns in slots:
@@ -106,7 +112,8 @@ class Heat:
             end_ns = ends[known] - self._origins[known]
         newcomers = [rank for rank in calls if rank not in self._origins]
         for rank in newcomers:
-            self._origins[rank], self.slots[rank] = ends[rank] - end_ns, len(self.slots)
+            self._origins[rank] = ends[rank] - end_ns
+            self.slots.add(rank)
         for column in (*self.columns, *self.caused):
             column.extend(_zeros(len(newcomers)))
 

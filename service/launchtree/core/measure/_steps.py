@@ -6,7 +6,7 @@ iteration number where the numbers bear each other out, and by time where not. N
 pay, so a lost tag does not travel.
 """
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from operator import attrgetter
 
@@ -166,7 +166,7 @@ class ModelSteps(Struct, gc=False):
         steps: list[Step] = []
         self.awaited = None
         while self.edges:
-            ends = [e for before, e in zip((self.edge, *self.edges), self.edges, strict=False) if _ends(before, e)]
+            ends = self._ends()
             lag = _MAX_LAG if ends and ends[0].iteration != ends[-1].iteration else 0
             overdue = closing or len(ends) > lag + 1 or len(self.edges) > _MAX_EDGES
             if not overdue and not (ends and self._whole(ends[0])):
@@ -174,7 +174,7 @@ class ModelSteps(Struct, gc=False):
             while True:
                 before, self.edge = self.edge, (edge := self.edges.pop(0))
                 begin = before if before is not None and before.tag not in _CLOSING else None
-                if _ends(before, edge):
+                if ends and edge is ends[0]:
                     steps += self._cut(begin, edge, ends[1] if len(ends) > 1 else None, counts)
                     break
                 if begin is not None:
@@ -182,6 +182,15 @@ class ModelSteps(Struct, gc=False):
                 if not ends:
                     break
         return steps
+
+    def _ends(self) -> list[StepTag]:
+        """The edges that end an iteration."""
+        ends, before = [], self.edge
+        for edge in self.edges:
+            if edge.tag not in _BEGINS and not (edge.tag == MODEL_END and before and before.tag == ITERATION_END):
+                ends.append(edge)  # The model end after a loop ends only the loop.
+            before = edge
+        return ends
 
     def _whole(self, end: StepTag) -> bool:
         if self.expected is None:
@@ -203,16 +212,16 @@ class ModelSteps(Struct, gc=False):
         counted = self._is_counted(begin, end, following)
         steps = []
         if counted:
-            earlier = self._take([mark.number < number for mark in self.marks])
-            orphans = [mark for mark in earlier if self.number is None or mark.number > self.number]
-            own = self._take([mark.number == number for mark in self.marks])
-            self.expected = len(own)
-            self._late(len(earlier) - len(orphans), counts)
-            if loop and orphans:
-                steps.append(self._step(orphans[0].number, begin_ns, None, orphans, counts))
-                begin_ns = None
-            else:
-                counts.drop("step_tag_outside_step", len(orphans))
+            earlier, own = self._take_until(number)
+            self.expected = min(len(own), MAX_MARKS)
+            if earlier:
+                orphans = [mark for mark in earlier if self.number is None or mark.number > self.number]
+                self._late(len(earlier) - len(orphans), counts)
+                if loop and orphans:
+                    steps.append(self._step(orphans[0].number, begin_ns, None, orphans, counts))
+                    begin_ns = None
+                else:
+                    counts.drop("step_tag_outside_step", len(orphans))
         else:
             own = self._take([_before(mark, end.time_ns) for mark in self.marks])
             self.expected = len(own)
@@ -223,15 +232,19 @@ class ModelSteps(Struct, gc=False):
         if loop and not (counted and self.counted):
             own, ahead = _split_overlap(own)
             self.marks = sorted(ahead + self.marks, key=_BY_BEGIN)
-        self._give_up_spans(number if counted else None, end.time_ns, counts)
+        if self.running:
+            self._give_up_spans(number if counted else None, end.time_ns, counts)
         steps.append(self._step(number if counted else None, begin_ns, end.time_ns, own, counts))
         self.number, self.counted = number, counted
         return steps
 
     def _is_counted(self, begin: StepTag | None, end: StepTag, following: StepTag | None) -> bool:
         """Whether the end's number is new, shared by its iteration, and passed by the next. A lone 0 says nothing."""
-        number = end.iteration
-        witnesses = {mark.number for mark in self.marks if _before(mark, end.time_ns)}
+        number, marks = end.iteration, self.marks
+        at = bisect_left(marks, end.time_ns, key=_BY_BEGIN)
+        witnesses = set(map(_NUMBER, marks[:at]))
+        if at < len(marks) and marks[at].begin_ns == end.time_ns:
+            witnesses.update(mark.number for mark in marks[at:] if _before(mark, end.time_ns))
         if begin is not None and begin.tag in _BEGINS:
             witnesses.add(begin.iteration)
         following = following or next((edge for edge in self.edges if edge.tag in _BEGINS), None)
@@ -287,6 +300,16 @@ class ModelSteps(Struct, gc=False):
         self.marks = [mark for mark, taken in zip(marks, chosen, strict=True) if not taken]
         return [mark for mark, taken in zip(marks, chosen, strict=True) if taken]
 
+    def _take_until(self, number: int) -> tuple[list[Mark], list[Mark]]:
+        """Those with a lower number, and those with this one."""
+        earlier: list[Mark] = []
+        own: list[Mark] = []
+        later: list[Mark] = []
+        for mark in self.marks:
+            (later if mark.number > number else own if mark.number == number else earlier).append(mark)
+        self.marks = later
+        return earlier, own
+
     def _late(self, count: int, counts: Counts) -> None:
         """The next iteration waits for as many more."""
         counts.drop("step_tag_late", count)
@@ -333,11 +356,6 @@ def _between(begin_ns: int | None, end_ns: int | None) -> int | None:
 def _before(mark: Mark, edge_ns: int) -> bool:
     """On the edge itself, what ends lies before it and what begins lies after."""
     return mark.begin_ns < edge_ns or (mark.begin_ns == edge_ns and mark.tag == BACKWARD_END)
-
-
-def _ends(before: StepTag | None, edge: StepTag) -> bool:
-    """Whether an edge ends an iteration. The model end after a loop ends only the loop."""
-    return edge.tag not in _BEGINS and not (edge.tag == MODEL_END and before and before.tag == ITERATION_END)
 
 
 def _forward_backwards(marks: list[Mark]) -> int:

@@ -88,14 +88,18 @@ class JobTally(Counts):
         if parts is None:
             parts = {part: Histogram(STEP_BOUNDS_NS) for part in STEP_PARTS}
             parts = self.step_parts.setdefault(model if len(self.step_parts) < MAX_MODELS else OTHER, parts)
-        times_ns = (step.iteration_ns, step.forward_backward_ns, step.refresh_ns, step.data_bound_ns)
-        for part, time_ns in zip(STEP_PARTS, times_ns, strict=False):
-            if time_ns is not None and time_ns >= 0:
-                parts[part].add(time_ns)
-        for part, spans in (("all_reduce", step.all_reduces), ("get_next", step.get_nexts)):
-            for span in spans:
-                if span.begin_ns is not None and span.end_ns is not None and span.end_ns >= span.begin_ns:
-                    parts[part].add(span.end_ns - span.begin_ns)
+        if step.iteration_ns is not None:
+            parts["iteration"].add(step.iteration_ns)
+        if step.forward_backward_ns is not None:
+            parts["forward_backward"].add(step.forward_backward_ns)
+        if step.refresh_ns is not None:
+            parts["refresh"].add(step.refresh_ns)
+        if step.data_bound_ns is not None:
+            parts["data_bound"].add(step.data_bound_ns)
+        for span in step.all_reduces:
+            parts["all_reduce"].add(span.end_ns - span.begin_ns)
+        for span in step.get_nexts:
+            parts["get_next"].add(span.end_ns - span.begin_ns)
         if not self.detail or beside_live:
             return
         if len(self.steps) < MAX_DETAIL:
@@ -122,7 +126,7 @@ class Tallies:
     """A process's counters by job. They belong to no partition, so a rebalance never makes one fall."""
 
     def __init__(self, *, detail: bool = False) -> None:
-        self._detail = detail
+        self.detail = detail
         self.jobs: dict[str, JobTally] = {}
         self.unattributed = JobTally()
         """For records so bad that their job is unknown."""
@@ -133,7 +137,7 @@ class Tallies:
     def job(self, name: str) -> JobTally:
         tally = self.jobs.get(name)
         if tally is None:
-            tally = self.jobs.setdefault(name if self._make_room() else OTHER, JobTally(detail=self._detail))
+            tally = self.jobs.setdefault(name if self._make_room() else OTHER, JobTally(detail=self.detail))
         elif name in self._ended:
             del self._ended[name]
         tally.idle_since_ns = None
@@ -141,7 +145,7 @@ class Tallies:
 
     def note_ended(self, name: str) -> None:
         """It holds until the job's tally is next asked for. A report needs the tallies of ended jobs most of all."""
-        if name in self.jobs and name != OTHER and not self._detail:
+        if name in self.jobs and name != OTHER and not self.detail:
             self._ended[name] = None
 
     def has_ended(self, name: str) -> bool:

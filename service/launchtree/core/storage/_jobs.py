@@ -74,7 +74,10 @@ def save_job(findings: Findings) -> bytes:
             save_arrivals(straggler.arrivals),
         ),
         seen={source: stored.Seen(seen.ranges, seen.last) for source, seen in job.seen.items()},
-        members={rank: _save_member(member, hang.stalled.get(rank), stacks) for rank, member in job.members.items()},
+        members={
+            rank: _save_member(member, job.latest_waits.get(rank), hang.stalled.get(rank), stacks)
+            for rank, member in job.members.items()
+        },
         groups=job.memberships,
         lanes={
             key: _save_group(group, histories.get(key) or History(), transfers.get(key) or Transfers())
@@ -126,6 +129,8 @@ def load_job(data: bytes, new_findings: Callable[[Job], Findings]) -> Findings:
         memberships=saved.groups,
         groups={key: _load_group(group, captured=key[1]) for key, group in saved.lanes.items()},
     )
+    for rank, member in saved.members.items():
+        job.latest_waits.set(rank, member.waited_from_at, member.waited_at)
     migrate(saved, job)
     findings = new_findings(job)
     findings.published_ns = saved.published_ns
@@ -153,7 +158,9 @@ def _load_detectors(saved: stored.Job, findings: Findings) -> None:
             detector.restore(saved.detectors[detector.kind])
 
 
-def _save_member(live: Member, stalled_ns: int | None, stacks: dict[Stack, int]) -> stored.Member:
+def _save_member(
+    live: Member, latest_wait: tuple[int, int], stalled_ns: int | None, stacks: dict[Stack, int]
+) -> stored.Member:
     return stored.Member(
         source=live.source,
         partition=live.partition,
@@ -170,12 +177,12 @@ def _save_member(live: Member, stalled_ns: int | None, stacks: dict[Stack, int])
         worked_at=live.worked_at,
         read_at=live.read_at,
         described=live.described,
-        waited_at=live.waited_at,
+        waited_at=latest_wait[1],
         caused_ns=live.caused_ns,
         held_in=live.held_in,
         first_line=live.first_line,
         last_line=live.last_line,
-        waited_from_at=live.waited_from_at,
+        waited_from_at=latest_wait[0],
         stalled_ns=stalled_ns,
         stack=stacks.get(live.stack),
         pod=live.pod,
@@ -208,12 +215,10 @@ def _load_member(saved: stored.Member, stacks: list[Stack]) -> Member:
         worked_at=saved.worked_at,
         read_at=saved.read_at,
         described=saved.described,
-        waited_at=saved.waited_at,
         caused_ns=saved.caused_ns,
         held_in=saved.held_in,
         first_line=saved.first_line,
         last_line=saved.last_line,
-        waited_from_at=saved.waited_from_at,
         stack=() if saved.stack is None else stacks[saved.stack],
         pod=saved.pod,
         pid=saved.pid,

@@ -13,7 +13,11 @@ def save_ledger(live: Ledger) -> stored.Ledger:
     rows, columns = profile.recent_ns.shape
     return stored.Ledger(
         ranks=list(live.columns),
-        spans=live.spans,
+        spans={
+            rank: (first, last)
+            for rank, first, last in zip(live.columns, live.firsts, live.lasts, strict=True)
+            if first is not None
+        },
         open={
             number: stored.OpenStep(step.heard_ns, np.asarray(step.rows, "<f8").tobytes(), step.ranks)
             for number, step in live.open.items()
@@ -33,10 +37,11 @@ def save_ledger(live: Ledger) -> stored.Ledger:
 
 
 def load_ledger(saved: stored.Ledger) -> Ledger:
-    profile = saved.profile
+    profile, spans = saved.profile, [saved.spans.get(rank, (None, 0)) for rank in saved.ranks]
     return Ledger(
         columns={rank: column for column, rank in enumerate(saved.ranks)},
-        spans=saved.spans,
+        firsts=[first for first, _ in spans],
+        lasts=[last for _, last in spans],
         open={
             number: OpenStep(step.heard_ns, array("d", np.frombuffer(step.rows, "<f8").tolist()), step.ranks)
             for number, step in saved.open.items()

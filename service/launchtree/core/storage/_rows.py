@@ -4,6 +4,7 @@ from array import array
 
 import numpy as np
 
+from launchtree.core.compare._kinds import CallKinds
 from launchtree.core.compare._rows import PackedCalls, Unmatched
 from launchtree.core.storage import _job_format as stored
 from launchtree.wire._packing import KIND, ROW
@@ -12,14 +13,13 @@ from launchtree.wire._packing import KIND, ROW
 def save_unmatched(live: Unmatched) -> stored.Unmatched:
     columns = (live.counts, live.ranks, live.kind_counts, live.own_kinds, live.left_ranks, live.left_ns)
     a, b, c, d, e, f = (np.asarray(column, "<i8").tobytes() for column in columns)
-    return stored.Unmatched(b"".join(live.rows), a, b, c, d, e, f, live.kinds, live.matched_ns)
+    return stored.Unmatched(b"".join(live.rows), a, b, c, d, e, f, live.kinds.all, live.matched_ns)
 
 
 def load_unmatched(saved: stored.Unmatched) -> Unmatched:
     columns = (saved.counts, saved.ranks, saved.kind_counts, saved.own_kinds, saved.left_ranks, saved.left_ns)
     a, b, c, d, e, f = (array("q", np.frombuffer(column, "<i8").astype(np.int64).tobytes()) for column in columns)
-    numbers = {kind: number for number, kind in enumerate(saved.kinds)}
-    live = Unmatched([], 0, a, b, c, d, e, f, saved.kinds, numbers, saved.matched_ns)
+    live = Unmatched([], 0, a, b, c, d, e, f, CallKinds(saved.kinds), saved.matched_ns)
     live.add(saved.rows)
     return live
 

@@ -65,6 +65,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn fits_a_row(&self) -> bool {
+        self.totals.is_some() && self.host.is_some() && !self.guessed && i64::try_from(self.run).is_ok()
+    }
+
     /// None for what cannot be matched across ranks.
     pub fn of(tree: &OpenTree, run: u64, starts_step: bool) -> Option<Self> {
         let info = tree.info.as_ref().filter(|info| !info.group.is_null() && !info.is_point_to_point())?;
@@ -100,12 +104,11 @@ pub struct Packed<'a> {
 impl<'a> Packed<'a> {
     /// False for a call that has to stay as it is.
     pub fn add(&mut self, call: &'a Call) -> bool {
-        let (Some(totals), Some(host), false) = (&call.totals, &call.host, call.guessed) else { return false };
-        let Ok(run) = i64::try_from(call.run) else { return false };
+        let (Some(totals), Some(host), true) = (&call.totals, &call.host, call.fits_a_row()) else { return false };
         let kind = (&call.group, &call.op, call.group_size, &call.dtype, call.uneven, call.awaited, &host.name);
         let row: [i64; WIDTH] = [
             self.kinds.insert_full(kind).0 as i64,
-            run,
+            call.run as i64,
             call.seq,
             call.bytes.unwrap_or(NULL),
             call.starts_step.into(),

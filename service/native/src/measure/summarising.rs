@@ -32,6 +32,9 @@ pub struct News {
     pub calls: Vec<Call>,
     pub peers: Vec<i64>,
     pub step_times: Vec<StepTime>,
+    /// These two are set as it is taken.
+    pub step: Option<i64>,
+    pub step_ns: i64,
 }
 
 #[derive(Default)]
@@ -154,12 +157,20 @@ impl Summariser {
         self.computed.drain(..until);
     }
 
-    pub fn take(&mut self) -> News {
+    /// `idle_since_ns` is given the first end tag that waits, and says up to when such steps are over.
+    pub fn take(&mut self, idle_since_ns: impl FnOnce(i64) -> PyResult<i64>) -> PyResult<News> {
         let mut computed = std::mem::take(&mut self.computed);
         computed.sort_by_key(|span| span.end_ns);
         self.busy.add(&computed);
         self.compute.add(&computed);
-        std::mem::take(&mut self.news)
+        let mut news = std::mem::take(&mut self.news);
+        if let Some(times) = &mut self.times {
+            if let Some((first_ns, ..)) = times.ends.first() {
+                times.cut_until(idle_since_ns(*first_ns)?, &mut news.step_times);
+            }
+        }
+        (news.step, news.step_ns) = (self.count.completed, std::mem::take(&mut self.count.longest_ns));
+        Ok(news)
     }
 
     fn add_ran(&mut self, tree: &OpenTree, span: Span, call: Option<&mut Call>, tasks: &Tasks, limits: &Caches) {

@@ -16,15 +16,16 @@ from numpy.typing import NDArray
 from launchtree.core._limits import MAX_GROUPS_OF_JOB, SECOND_NS
 from launchtree.core.compare import _matching as matching
 from launchtree.core.compare._context import Context
-from launchtree.core.compare._disagreements import sizes_may_differ
 from launchtree.core.compare._job import Group, Job, Number
+from launchtree.core.compare._kinds import CallKinds
 from launchtree.core.compare._observations import Observations
 from launchtree.core.compare._rows import Unmatched
 from launchtree.core.compare.columns._matches import Matches
 from launchtree.core.compare.columns._measuring import LONGEST_NS, add_matches
 from launchtree.core.compare.columns._sorting import Column, order_of, runs_of
-from launchtree.wire._packing import BEGIN, BYTES, DURATION, KIND, ROW, RUN, SEQ, WIDTH, Packed, call_of
-from launchtree.wire._summaries import CallKind
+from launchtree.wire._heartbeats import Packed
+from launchtree.wire._packing import BEGIN, BYTES, DURATION, KIND, ROW, RUN, SEQ, WIDTH, call_of
+from launchtree.wire._summaries import Summary
 
 _BATCH_NS = SECOND_NS
 _OVERDUE_NS = SECOND_NS
@@ -32,17 +33,21 @@ _OVERDUE_NS = SECOND_NS
 _MOST_KINDS = 4 * MAX_GROUPS_OF_JOB
 
 
+def add_summary(unmatched: Unmatched, summary: Summary) -> None:
+    unmatched.own_kinds.extend(map(unmatched.kinds.number_of, summary.kinds))
+    unmatched.ranks.append(summary.rank)
+    unmatched.kind_counts.append(len(summary.kinds))
+    unmatched.counts.append(len(summary.rows) // ROW.size)
+    unmatched.add(summary.rows)
+
+
 def add_rows(unmatched: Unmatched, calls: Packed) -> None:
-    numbers, number_of = unmatched.numbers, dict.fromkeys(calls.own_kinds, 0)
-    for place in number_of:
-        number_of[place] = numbers.setdefault(calls.kinds[place], len(numbers))
-        if len(numbers) > len(unmatched.kinds):
-            unmatched.kinds.append(calls.kinds[place])
-    unmatched.own_kinds.extend(map(number_of.__getitem__, calls.own_kinds))
+    """The same for heartbeats."""
+    unmatched.own_kinds.fromlist(unmatched.kinds.numbers_of(calls.kinds))
     has_any = list(map(or_, calls.row_counts, calls.kind_counts))
-    unmatched.ranks.extend(compress(calls.ranks, has_any))
-    unmatched.kind_counts.extend(compress(calls.kind_counts, has_any))
-    unmatched.counts.extend(compress(calls.row_counts, has_any))
+    unmatched.ranks.fromlist(list(compress(calls.ranks, has_any)))
+    unmatched.kind_counts.fromlist(list(compress(calls.kind_counts, has_any)))
+    unmatched.counts.fromlist(list(compress(calls.row_counts, has_any)))
     unmatched.add(calls.rows)
 
 
@@ -67,8 +72,7 @@ def match(job: Job, context: Context, *, to_the_last: bool = False) -> Observati
     if unmatched is None:
         return
     has_room = len(unmatched.kinds) <= _MOST_KINDS
-    kept = (unmatched.kinds, unmatched.numbers) if has_room else ([], {})
-    job.unmatched = left = Unmatched(kinds=kept[0], numbers=kept[1], matched_ns=job.clock_ns)
+    job.unmatched = left = Unmatched(kinds=unmatched.kinds if has_room else CallKinds(), matched_ns=job.clock_ns)
     if not unmatched.rows:
         return
     batch = _Batch(job, unmatched)
@@ -86,9 +90,9 @@ class _Batch:
     """Arrays by row are in the order of arrival. Those by match are sorted."""
 
     def __init__(self, job: Job, unmatched: Unmatched) -> None:
-        self._job, self._kinds = job, unmatched.kinds
+        self._job, self._kinds = job, unmatched.kinds.all
         self.rows, self.ranks, self.since_ns = _columns_of(unmatched, job.clock_ns)
-        names, name_of, likeness, sizes_vary = _describe(self._kinds)
+        names, (name_of, likeness, sizes_vary, stated) = unmatched.kinds.describe()
         kind, run, seq = (self.rows[:, at].copy() for at in (KIND, RUN, SEQ))
         lane = 2 * name_of[kind] + (run > 0)
         order = self.order = order_of(lane, run, seq, self.ranks)
@@ -97,13 +101,13 @@ class _Batch:
         self._firsts = firsts = order[starts]
         self._lane_starts, self._lane_sizes = runs_of(lane[firsts])
         self._keys = [(names[each // 2], bool(each % 2)) for each in lane[firsts[self._lane_starts]].tolist()]
-        stated = np.array([each[2] or 0 for each in self._kinds], np.int64)[kind[starts]]
+        stated = stated[kind[starts]]
         assumed = np.repeat([self._size_of(key) for key in self._keys], self._lane_sizes)
         self._is_complete = sizes == np.where(stated > 0, stated, assumed)
         size, begin_ns, duration_ns = (self.rows[:, at][order] for at in (BYTES, BEGIN, DURATION))
         is_odd = np.zeros(len(order), np.bool_)
         is_odd[1:] = (ranks[1:] == ranks[:-1]) | (likeness[kind[1:]] != likeness[kind[:-1]])
-        is_odd[1:] |= (size[1:] != size[:-1]) & ~sizes_vary[kind[1:]]
+        is_odd[1:] |= (size[1:] != size[:-1]) & (sizes_vary == 0)[kind[1:]]
         is_odd[starts] = False
         is_odd |= (begin_ns < 0) | (begin_ns >= 2**62) | (duration_ns < 0) | (duration_ns >= LONGEST_NS)
         self._is_plain = self._is_complete & (sizes > 1) & ~np.logical_or.reduceat(is_odd, starts)
@@ -126,7 +130,7 @@ class _Batch:
         counts = np.add.reduceat(is_due.astype(np.int64), lane_starts)
         is_plain = ~np.logical_or.reduceat(is_due & ~self._is_plain, lane_starts) & (counts > 0)
         # The ledger makes it needless to work out how late each rank came to each collective.
-        is_plain &= len(job.groups) + len(self._keys) <= MAX_GROUPS_OF_JOB and job.ledger.covers(job.members)
+        is_plain &= len(job.groups) + len(self._keys) <= MAX_GROUPS_OF_JOB and job.ledger.covers_all(len(job.members))
         groups: list[Group] = []
         numbers = self.rows[self._firsts[lane_starts]][:, [RUN, SEQ]].tolist()
         for lane in np.flatnonzero(is_plain).tolist():
@@ -171,12 +175,3 @@ def _columns_of(unmatched: Unmatched, now_ns: int) -> tuple[Column, Column, Colu
 
 def _column(values: "array[int]") -> Column:
     return np.frombuffer(values, np.int64)
-
-
-def _describe(kinds: list[CallKind]) -> tuple[list[str], Column, Column, NDArray[np.bool_]]:
-    """The groups' names. By kind: its group, a number that kinds share if they agree, and whether sizes may differ."""
-    names: dict[str, int] = {}
-    alike: dict[object, int] = {}
-    name_of = np.array([names.setdefault(kind[0], len(names)) for kind in kinds], np.int64)
-    likeness = np.array([alike.setdefault(kind[1:5], len(alike)) for kind in kinds], np.int64)
-    return list(names), name_of, likeness, np.array([sizes_may_differ(kind[1], kind[4]) for kind in kinds])

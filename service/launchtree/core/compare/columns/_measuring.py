@@ -1,6 +1,7 @@
 """Measures complete and agreed collectives as columns. It is what `_steps.add_match` does with one."""
 
-from itertools import repeat
+from itertools import compress, repeat
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from launchtree.core._limits import SECOND_NS
 from launchtree.core.compare import _steps as steps
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Group, Job
+from launchtree.core.compare._latest_waits import LatestWaits
 from launchtree.core.compare._observations import Observations
 from launchtree.core.compare.columns._matches import Matches
 from launchtree.core.compare.columns._sorting import Column, order_of, runs_of
@@ -33,8 +35,8 @@ def add_matches(job: Job, groups: list[Group], counts: Column, matches: Matches,
     _count_transfers(matches, needs_all, op_of, figures)
     has_waits = needs_all | (op_of == ops.get("broadcast", -1))
     _add_waiting(job, matches, has_waits, figures)
-    add_arrivals(job, matches, has_waits)
     yield from add_to_steps(job, groups, counts, matches, context)
+    add_arrivals(job, groups, counts, matches, has_waits)
 
 
 def _count_transfers(matches: Matches, is_counted: NDArray[np.bool_], op_of: Column, figures: JobTally) -> None:
@@ -63,31 +65,31 @@ def _add_waiting(job: Job, matches: Matches, is_counted: NDArray[np.bool_], figu
     sizes, firsts = matches.sizes[counted], matches.starts[counted]
     transfers_ns, ranks = matches.of_last[counted, DURATION], matches.ranks[of_row]
     waits_ns = matches.durations_ns[of_row] - np.repeat(transfers_ns, sizes)
-    waiters, of_waiter, waits_ns = _unshared(job, ranks, matches.rows[of_row, BEGIN], waits_ns)
-    waited = figures.waited_ns
-    for rank, wait_ns in zip(waiters, np.bincount(of_waiter, waits_ns).tolist(), strict=True):
-        waited[rank] = waited.get(rank, 0) + int(wait_ns)
-    heat = figures.heat_of(job.attempt)
-    ends_at = (matches.rows[firsts, BEGIN] + matches.durations_ns[firsts] - transfers_ns).tolist()
-    slots = np.fromiter(map(heat.slots.get, waiters, repeat(-1)), np.int64)
-    is_new = (slots < 0)[of_waiter]
-    for at in np.flatnonzero(np.logical_or.reduceat(is_new, np.cumsum(sizes) - sizes)).tolist():
-        calls = matches.calls_of(counted[at])
-        if not calls.places.keys() <= heat.slots.keys():
-            heat.place(dict(calls), int(transfers_ns[at]), job.live)
-    times_ns = heat.times_of(matches.ranks[firsts].tolist(), ends_at)
+    places = job.latest_waits.slots.of(ranks)
+    waits_ns = _unshared(job.latest_waits, places, matches.rows[of_row, BEGIN], waits_ns)
+    waited, has_waited = figures.waited_ns, np.bincount(places) > 0
+    waiters = list(compress(job.latest_waits.slots.by_rank, has_waited.tolist()))
+    added_ns = map(int, np.bincount(places, waits_ns)[has_waited].tolist())
+    waited.update(zip(waiters, map(add, map(waited.get, waiters, repeat(0)), added_ns), strict=True))
+    heat, starts = figures.heat_of(job.attempt), np.cumsum(sizes) - sizes
+    if (slots := heat.slots.of(ranks)).min() < 0:
+        is_new = np.logical_or.reduceat(slots < 0, starts)
+        for at, start, size in np.vstack((np.arange(len(sizes)), starts, sizes)).T[is_new].tolist():
+            if not all(map(heat.slots.by_rank.__contains__, ranks[start : start + size].tolist())):
+                heat.place(dict(matches.calls_of(counted[at])), int(transfers_ns[at]), job.live)
+        slots = heat.slots.of(ranks)
+    times_ns = heat.times_of(slots[starts], matches.rows[firsts, BEGIN] + matches.durations_ns[firsts] - transfers_ns)
     for at in np.flatnonzero(heat.is_past(times_ns)).tolist():
         times_ns[at] = heat.place(matches.calls_of(counted[at]), int(transfers_ns[at]), job.live)[2]
-    slots[slots < 0] = [heat.slots[waiters[at]] for at in np.flatnonzero(slots < 0).tolist()]
-    heat.spread_all(slots[of_waiter], np.repeat(times_ns, sizes), waits_ns, job.live)
+    heat.spread_all(slots, np.repeat(times_ns, sizes), waits_ns, job.live)
 
 
-def _unshared(job: Job, ranks: Column, begins_at: Column, waits_ns: Column) -> tuple[list[int], Column, Column]:
-    """The ranks, each wait's place among them, and each wait without what it shares with its rank's earlier ones."""
-    waiters, of_waiter = np.unique(ranks, return_inverse=True)
+def _unshared(latest: LatestWaits, slots: Column, begins_at: Column, waits_ns: Column) -> Column:
+    """Each wait without what it shares with its rank's earlier ones."""
+    counts = np.bincount(slots)
+    waiters, of_waiter = np.flatnonzero(counts), (np.cumsum(counts > 0) - 1)[slots]
     zeros_at = np.full(len(waiters), 2**62)
     np.minimum.at(zeros_at, of_waiter, begins_at)
-    members = [job.members[rank] for rank in waiters.tolist()]
     lanes = 4 * LONGEST_NS * np.arange(len(waiters))
     begins = np.minimum(begins_at - zeros_at[of_waiter], 2 * LONGEST_NS) + lanes[of_waiter]
     order = np.argsort(begins)
@@ -97,17 +99,18 @@ def _unshared(job: Job, ranks: Column, begins_at: Column, waits_ns: Column) -> t
     is_fresh = np.append(True, begins[1:] >= reach[:-1])
     stretches = np.maximum.accumulate(np.where(is_fresh, begins, 0))
     begins[1:] = np.maximum(begins[1:], reach[:-1])
-    before = np.array([at if at < 2**62 else 2**62 for m in members for at in (m.waited_from_at, m.waited_at)])
-    since, until = (np.clip(at - zeros_at, 0, 3 * LONGEST_NS) + lanes for at in (before[::2], before[1::2]))
+    before = [np.frombuffer(column, np.uint64)[waiters] for column in (latest.from_at, latest.until_at)]
+    since, until = (
+        np.clip(np.minimum(at, np.uint64(2**62)).astype(np.int64) - zeros_at, 0, 3 * LONGEST_NS) + lanes
+        for at in before
+    )
     shared_ns = np.maximum(0, np.minimum(ends, until[whose]) - np.maximum(begins, since[whose]))
     own_ns = np.empty_like(waits_ns)
     own_ns[order] = np.maximum(0, ends - begins) - shared_ns
-    lasts, shift = np.cumsum(np.bincount(of_waiter)) - 1, zeros_at - lanes
-    latest = zip(members, (stretches[lasts] + shift).tolist(), (reach[lasts] + shift).tolist(), strict=True)
-    for member, from_at, until_at in latest:
-        if from_at >= member.waited_at:
-            member.waited_from_at, member.waited_at = from_at, until_at
-        elif until_at > member.waited_from_at:
-            member.waited_from_at = min(from_at, member.waited_from_at)
-            member.waited_at = max(until_at, member.waited_at)
-    return waiters.tolist(), of_waiter, own_ns
+    lasts, shift = np.cumsum(counts[waiters]) - 1, zeros_at - lanes
+    from_at, until_at = ((each[lasts] + shift).astype(np.uint64) for each in (stretches, reach))
+    cases = [from_at >= before[1], until_at > before[0]]
+    joined = np.minimum(from_at, before[0]), np.maximum(until_at, before[1])
+    np.frombuffer(latest.from_at, np.uint64)[waiters] = np.select(cases, [from_at, joined[0]], before[0])
+    np.frombuffer(latest.until_at, np.uint64)[waiters] = np.select(cases, [until_at, joined[1]], before[1])
+    return own_ns

@@ -56,20 +56,23 @@ def add_to_steps(job: Job, groups: list[Group], counts: Column, matches: Matches
         yield Agreed(group)
 
 
-def add_arrivals(job: Job, matches: Matches, is_counted: NDArray[np.bool_]) -> None:
+def add_arrivals(
+    job: Job, groups: list[Group], counts: Column, matches: Matches, is_counted: NDArray[np.bool_]
+) -> None:
     """Of each step, only the latest arrivals of as many ranks as the ledger keeps."""
     step, ranks = matches.of_last[:, STEP], matches.last_ranks
     late_ns = matches.middle_ns - matches.of_last[:, DURATION]
     chosen = np.flatnonzero(is_counted & (step != NULL) & (late_ns >= steps.LEAST_LATE_NS))
     if not len(chosen):
         return
-    chosen = chosen[np.lexsort((-late_ns[chosen], ranks[chosen], step[chosen]))]
+    chosen = chosen[np.argsort(-late_ns[chosen], kind="stable")]
+    chosen = chosen[order_of(step[chosen], ranks[chosen], np.arange(len(chosen)))]
     chosen = chosen[runs_of(step[chosen], ranks[chosen])[0]]
     chosen = chosen[np.lexsort((-late_ns[chosen], step[chosen]))]
     starts, sizes = runs_of(step[chosen])
-    calls = None
-    for at in np.sort(chosen[np.arange(len(chosen)) - np.repeat(starts, sizes) < 2 * MAX_LATE]).tolist():
-        calls = matches.calls_of(at, calls)
+    chosen = np.sort(chosen[np.arange(len(chosen)) - np.repeat(starts, sizes) < 2 * MAX_LATE])
+    for at, group in zip(chosen.tolist(), np.searchsorted(np.cumsum(counts), chosen, "right").tolist(), strict=True):
+        calls = matches.calls_of(at, groups[group].step.latest)
         job.ledger.add_arrival(int(step[at]), int(ranks[at]), Arrival(int(late_ns[at]), len(calls), calls))
 
 

@@ -31,10 +31,12 @@ _USUAL_STEPS = 8
 def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> bool:
     """False if they cannot have made anything due."""
     ledger, member, may_be_due = job.ledger, job.members[rank], False
-    column, span = ledger.columns.get(rank) or ledger.column_of(rank), ledger.spans.get(rank)
+    column = ledger.columns.get(rank) or ledger.column_of(rank)
     # Stage 1 knows nothing of a phase that only the rank's witness saw.
     witnessed_at = member.phase_at if member.alive_ns and member.phase_at else -1
-    ledger.spans[rank] = (span[0] if span else steps[0].number, steps[-1].number)
+    if ledger.firsts[column] is None:
+        ledger.firsts[column] = steps[0].number
+    ledger.lasts[column] = steps[-1].number
     for s in steps:
         if s.number <= ledger.closed:
             context.tally.drop("late_step")
@@ -114,7 +116,7 @@ def close_all(job: Job, context: Context) -> Observations:
 def start_again(job: Job, context: Context) -> Observations:
     """The job was restarted without a new attempt, so its steps count from the start."""
     yield from close_all(job, context)
-    job.ledger.closed, job.ledger.spans = -1, {}
+    job.ledger.closed, job.ledger.firsts = -1, [None] * len(job.ledger.columns)
 
 
 def _complete(job: Job, steps: list[StepTime]) -> list[int]:

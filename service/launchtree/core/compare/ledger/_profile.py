@@ -1,11 +1,13 @@
 """Adds a rank's stack samples to its job's profile."""
 
+from itertools import chain, compress
+
 import numpy as np
 
 from launchtree.core._limits import MAX_SAMPLED_STACKS, SECOND_NS
 from launchtree.core.compare._table import Ledger
 from launchtree.wire._endings import Stack
-from launchtree.wire._samples import Samples
+from launchtree.wire._samples import Sample, Samples
 
 _HALF_LIFE_NS = 20 * SECOND_NS
 
@@ -20,6 +22,24 @@ def add_samples(ledger: Ledger, rank: int, samples: Samples) -> None:
         profile.total_ns[row] += sample.time_ns
     if len(profile.rows) > MAX_SAMPLED_STACKS:
         _keep_heaviest(ledger)
+
+
+def add_shared_samples(
+    ledger: Ledger, ranks: list[int], samples: list[tuple[tuple[int, int], ...]], stacks: list[Stack]
+) -> None:
+    """Those of many ranks, with places in `stacks`. They go in together unless the profile has to grow for them."""
+    profile, ranks, samples = ledger.profile, list(compress(ranks, samples)), list(filter(None, samples))
+    columns, counts = np.array(list(map(ledger.column_of, ranks))), list(map(len, samples))
+    places, times_ns = np.array(list(chain.from_iterable(samples)), np.float64).T
+    rows = np.array([profile.rows.get(stack, -1) for stack in stacks])[places.astype(np.intp)]
+    if rows.min() < 0 or columns.max() >= profile.recent_ns.shape[1] or len(set(ranks)) < len(ranks):
+        for rank, own in zip(ranks, samples, strict=True):
+            add_samples(ledger, rank, tuple([Sample(stacks[place], time_ns) for place, time_ns in own]))
+        return
+    sums_ns = np.add.reduceat(times_ns, np.cumsum(counts) - counts)
+    profile.recent_ns[:, columns] *= (0.5 ** (sums_ns / _HALF_LIFE_NS)).astype(np.float32)
+    np.add.at(profile.recent_ns, (rows, np.repeat(columns, counts)), times_ns.astype(np.float32))
+    profile.total_ns = (profile.total_ns + np.bincount(rows, times_ns, len(profile.total_ns))).tolist()
 
 
 def _row_of(ledger: Ledger, stack: Stack, column: int) -> int:

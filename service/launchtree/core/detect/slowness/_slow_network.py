@@ -90,22 +90,21 @@ class SlowNetwork(Detector):
             history = sorted(baselines.get(signature, ()))
             if len(history) >= _LEAST_HISTORY:
                 took_ns += total_ns
-                usual_ns += count * median_low(history)
+                usual_ns += count * history[(len(history) - 1) // 2]
                 high_ns += count * history[(len(history) - 1) * 9 // 10]
         # A rise that costs next to nothing, or that stays within the group's own jitter, is none.
-        least_ns = max(
-            FACTOR.value(self.chosen) * usual_ns,
-            2 * high_ns - usual_ns,
-            usual_ns + STRAGGLER_SHARE.value(self.chosen) * ended.span_ns / 2,
-        )
-        if usual_ns and took_ns > least_ns:  # A step with a phase in it has no span, and is no recovery either.
+        has_risen = usual_ns and took_ns > max(FACTOR.value(self.chosen) * usual_ns, 2 * high_ns - usual_ns)
+        if has_risen and took_ns > usual_ns + STRAGGLER_SHARE.value(self.chosen) * ended.span_ns / 2:
+            # A step with a phase in it has no span, and is no recovery either.
             return self._note_slow(ended, transfers, took_ns, usual_ns, held) if ended.span_ns else held
         reported = transfers.are_slow and group.name in held
         for signature, (count, total_ns) in measured.items():
             if signature not in baselines and len(baselines) >= MAX_SIGNATURES:
                 del baselines[next(iter(baselines))]
             if not reported or len(baselines.get(signature, ())) < _LEAST_HISTORY:
-                baselines[signature] = [*baselines.get(signature, ()), total_ns // count][-_HISTORY:]
+                history = baselines.setdefault(signature, [])
+                history.append(total_ns // count)
+                del history[:-_HISTORY]
         if usual_ns:
             transfers.normal_steps += 1
             if not reported or transfers.normal_steps >= _STEPS:
@@ -171,5 +170,7 @@ class SlowNetwork(Detector):
 
     def _without_recovered(self, group: Group, held: Verdicts) -> Verdicts:
         """For a group whose own transfers are no longer slow."""
+        if not held:
+            return held
         twin = self.groups.get((group.name, not group.captured))
         return held if twin is not None and twin.are_slow else without(held, group.name)

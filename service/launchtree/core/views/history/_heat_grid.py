@@ -21,14 +21,15 @@ _MOST_COLUMNS = 60
 
 
 def heat_grid(job: Job, heat: Heat, culprits: Iterable[int], step_ns: int) -> HeatGrid:
-    marked = set([rank for rank in dict.fromkeys(culprits) if rank in heat.slots][:_MOST_MARKED])
-    ranks, count = sorted(heat.slots), len(heat.columns)
+    slot_of = heat.slots.by_rank
+    marked = set([rank for rank in dict.fromkeys(culprits) if rank in slot_of][:_MOST_MARKED])
+    ranks, count = sorted(slot_of), len(heat.columns)
     band = 1 << (ceil(len(ranks) / _MOST_BANDS) - 1).bit_length()
     runs = groupby(range(len(ranks)), lambda at: (at // band, ranks[at] if ranks[at] in marked else None))
     tops = [next(run) for _, run in runs]
     # Columns narrower than a step would show the step's rhythm instead of the ranks.
     merged = max(min(round(step_ns / heat.width_ns), count // _FEWEST_COLUMNS), ceil(count / _MOST_COLUMNS))
-    lefts, slots = np.arange(0, count, merged), [heat.slots[rank] for rank in ranks]
+    lefts, slots = np.arange(0, count, merged), [slot_of[rank] for rank in ranks]
     widths = np.diff(lefts, append=count)[:, None]
     layers = []
     for columns, of_band in ((heat.caused, np.maximum), (heat.columns, np.minimum)):

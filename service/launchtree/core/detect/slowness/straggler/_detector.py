@@ -74,6 +74,8 @@ class Straggler(Detector):
 
     def judge(self, observation: Observation, held: Verdicts) -> Verdicts:
         match observation:
+            case StepEnded() if observation.lost is None and not self.groups:
+                return held
             case StepAccounted(judged=step, arrivals=arrivals) if step is not None:
                 known = ~np.isnan(step.table[0])
                 past = PastStep(
@@ -85,14 +87,15 @@ class Straggler(Detector):
                 for rank in [rank for rank in self.ledger.episodes if known[self.job.ledger.columns[rank]]]:
                     held = self._follow(None, self.ledger, rank, held)
                 return self._accuse(None, self.ledger, arrivals, held, final=False)
-            case StepEnded(group, step, final, span_ns, ranks, lost) if lost is not None:
+            case StepEnded(group, step, final, lost=lost) if lost is not None:
+                ranks = observation.ranks
                 history = self.groups.get(group.key) or self.groups.setdefault(group.key, History())
-                past = PastStep(step.first, span_ns, sum(step.ops.values()), len(ranks), {}, step.number)
+                past = PastStep(step.first, observation.span_ns, sum(step.ops.values()), len(ranks), {}, step.number)
                 self._remember(history, past, lost)
                 for rank in [rank for rank in history.episodes if rank in ranks]:
                     held = self._follow(observation, history, rank, held)
                 return self._accuse(observation, history, {}, held, final=final)
-            case StepEnded(group, ranks=ranks) if group.key in self.groups and self.job.ledger.covers(ranks):
+            case StepEnded(group) if group.key in self.groups and self.job.ledger.covers(observation.ranks):
                 return self._forget(group.key, held)
             case GroupEnded(group):
                 return self._forget(group.key, held)

@@ -1,0 +1,31 @@
+"""zstd with contexts that are kept. For a frame of a few kB, making one costs more than the work does."""
+
+import threading
+
+import zstandard
+
+_UNSTATED_BYTES = 2**20
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.packer = zstandard.ZstdCompressor(level=1)
+        self.unpacker = zstandard.ZstdDecompressor(max_window_size=2**23)
+
+
+_contexts = _Contexts()
+
+
+def pack(data: bytes) -> bytes:
+    """On trees, level 1 is both quicker and smaller than the usual 3."""
+    return _contexts.packer.compress(data)
+
+
+def unpack_plain(packed: bytes, most_bytes: int) -> bytes | None:
+    """None unless it is one whole zstd frame, which states a size within the limit or is small."""
+    try:
+        if (size := zstandard.frame_content_size(packed)) == 0 or size > most_bytes:
+            return None
+        return _contexts.unpacker.decompress(packed, _UNSTATED_BYTES, allow_extra_data=False)
+    except zstandard.ZstdError:
+        return None
