@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack, contextmanager
+from itertools import islice, takewhile
 from unittest import mock
 
 import msgspec
@@ -11,9 +12,14 @@ from launchtree.core import _native
 from launchtree.core._stage1 import Stage1
 from launchtree.core.measure._tallies import Tallies
 from launchtree.core.storage import _source_format as stored
-from launchtree.wire._decoding import FrameError
+from launchtree.wire._decoding import FrameError, decode_forwarded
+from launchtree.wire._encoding import encode_summaries
+from launchtree.wire._endings import StackFrame
 from launchtree.wire._events import Communication, Execution, Launch, Operator, OpInfo, StepTag, Task
 from launchtree.wire._frames import Frame, Progress
+from launchtree.wire._heartbeats import _packed_busiest, contents_of, progress_from, summaries_in
+from launchtree.wire._samples import Sample
+from launchtree.wire._summaries import Heartbeats
 from tests.core.making import SECOND, frame
 
 IS_BUILT = _native.WHY_MISSING is None
@@ -30,6 +36,7 @@ _SMALL_LIMITS = {
     "MAX_AGE_NS": 20 * SECOND,
     "MAX_GRAPH_IDLE_NS": 100 * SECOND,
 }
+_STACKS = [(), (), (StackFrame("é.py", 1, "f"),), (StackFrame("a.py", 2, "g"),) * 20]
 
 
 @contextmanager
@@ -54,10 +61,11 @@ def compare(rng, records, *, swaps=0.1):
     def new_stages():
         return [Stage1(each, trees=publishes, native=bool(at)) for at, each in enumerate(tallies)]
 
-    stages, count = new_stages(), 0
+    stages, pace_ns = new_stages(), rng.choice([SECOND, SECOND // 100])
+    timed = ((record, count * pace_ns) for count, record in enumerate(records, 1))
     assert type(stages[1]._joiners) is _native.NativeJoiners
-    for count, record in enumerate(records, 1):
-        _same([_consume(stage, record, count * SECOND) for stage in stages])
+    while fetch := list(islice(timed, rng.choice([1, 1, 1, 1, 20]))):
+        _same([(list(_consume(stage, fetch)), _output(stage)) for stage in stages])
         if rng.random() < swaps:
             _same([_counts(each) for each in tallies])
             pieces = [list(stage.pieces()) for stage in stages]
@@ -67,7 +75,7 @@ def compare(rng, records, *, swaps=0.1):
                 for piece in others:
                     stage.restore(*piece)
     for stage in stages:
-        stage.close_all(count * SECOND)
+        stage.close_all(10**6 * SECOND)
     _same([_output(stage) for stage in stages])
     _same([_counts(each) for each in tallies])
     return tallies[0]
@@ -78,21 +86,37 @@ def _same(results):
     assert native == python
 
 
-def _consume(stage, record, now_ns):
-    try:
-        one, skipped, events = (record, {}, None) if isinstance(record, Frame) else stage.decode(record)
-    except FrameError as error:
-        return error.reason, str(error)
-    stage.consume(one, skipped, now_ns, None, events)
-    return _output(stage)
+def _consume(stage, fetch):
+    """Yields the rejections."""
+    at = 0
+    while at < len(fetch):
+        count, faults = stage.consume_steady(takewhile(lambda pair: type(pair[0]) is bytes, fetch[at:]))
+        assert not faults
+        (record, now_ns), at = fetch[at], at + (count or 1)
+        if not count:
+            try:
+                one, skipped, events = (record, {}, None) if isinstance(record, Frame) else stage.decode(record)
+            except FrameError as error:
+                yield at, error.reason, str(error)
+            else:
+                stage.consume(one, skipped, now_ns, None, events)
 
 
 def _output(stage):
     return (
-        stage.take_summaries(),
+        {job: _checked(contents) for job, contents in stage.take_summaries().items()},
         {key: b",".join(runs) for key, runs in stage.take_json().items()},
         stage.cache_sizes(),
+        list(stage.sources),
     )
+
+
+def _checked(contents):
+    """Columns of different headers may overtake each other, but never a source's own."""
+    for beats in (each for each in contents if type(each) is Heartbeats):
+        assert beats.busiest == [_packed_busiest(progress_from(each)) for each in beats.progress]
+        assert contents_of(decode_forwarded(encode_summaries("job", 0, [beats]))) == [beats]
+    return sorted(summaries_in(contents), key=lambda summary: (summary.attempt, summary.source))
 
 
 def _state(name, data):
@@ -106,9 +130,10 @@ def _counts(tallies):
     return {
         job: (
             (t.frames, t.trees, t.live_attempt, t.events, t.dropped, t.uncompared, t.steps),
-            [(key, each.count, each.bytes, histograms(each)) for key, each in t.collectives.items()],
+            {model: {part: (h.counts, h.total) for part, h in own.items()} for model, own in t.step_parts.items()},
+            {key: (each.count, each.bytes, histograms(each)) for key, each in t.collectives.items()},
             {
-                (rank, phase): [(name, figures.figures()) for name, figures in names.items()]
+                (rank, phase): {name: figures.figures() for name, figures in names.items()}
                 for rank, operators in t.operators.items()
                 for phase, names in operators.items()
                 if names
@@ -189,6 +214,11 @@ def _spoilt(rng, events, sometimes):
     return spoilt
 
 
+def _progress(rng, seq, now_ns):
+    finished, since_ns = rng.choice([None, 0, seq, 2**40 + seq]), rng.choice([None, now_ns])
+    return Progress(rng.choice("gé"), seq, finished, since_ns, peer=rng.choice([None, None, 0]), unreached=finished)
+
+
 def _framed(rng, events, sometimes):
     size, pace_ns = rng.choice([7, 50, 2000]), rng.choice([10, SECOND // 3, 3 * SECOND, 40 * SECOND, None])
     capabilities = rng.choice([(), (), ("operators",), ("beside_live",), ("dump",)])
@@ -203,7 +233,12 @@ def _framed(rng, events, sometimes):
             sent_ns=pace_ns and now_ns + seq * pace_ns,
             phase="checkpoint" if sometimes() else None,
             gc=((now_ns, now_ns + rng.randrange(40)),) * rng.choice([0, 1, 70 * sometimes()]),
-            progress=[Progress("g", seq, since_ns=rng.choice([None, now_ns]))],
+            progress=[_progress(rng, seq, now_ns) for _ in range(rng.choice([1, 1, 3]))],
+            stack=rng.choice(_STACKS),
+            samples=tuple(Sample(rng.choice(_STACKS), seq) for _ in range(rng.choice([0, 0, 3]))),
+            local_rank=rng.choice([None, 1]),
+            started_ns=rng.choice([None, 1]),
+            dropped={"queue_full": seq // 8},
             ended="exit" if sometimes() and sometimes() else None,
             **header,
         )

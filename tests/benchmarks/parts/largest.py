@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections import defaultdict
 from itertools import chain, groupby
 from zlib import crc32
 
@@ -17,7 +16,9 @@ from launchtree.simulation._faults import Fault
 from launchtree.simulation._job import EPOCH_NS, timed_frames
 from launchtree.simulation._scenario import Scenario
 from launchtree.wire._encoding import encode_compact, encode_summaries
-from launchtree.wire._summaries import Forwarded
+from launchtree.wire._frames import Frame
+from launchtree.wire._summaries import Forwarded, Summary
+from launchtree.wire._zstd import pack
 from tests.benchmarks.contestants import Service, peak_megabytes
 from tests.benchmarks.filling import replay
 from tests.benchmarks.results import table
@@ -26,7 +27,7 @@ from tests.benchmarks.workloads import cached
 STRAGGLER, STUCK = 5, 42
 _STEPS, _STARTING_STEPS = 22, 4
 _FETCH_NS, _WATERMARK_NS = 10**8, 5 * 10**8
-_PER_RECORD = 300
+_head_of = msgspec.msgpack.Decoder(msgspec.defstruct("Head", Frame.__struct_fields__[:4], array_like=True)).decode
 
 
 class Sent(Struct, array_like=True):
@@ -55,32 +56,33 @@ def stage1_output(ranks):
     """What replicas that keep up would write, if there were enough of them."""
 
     def make():
-        stage, sent, next_ns, stretch = Stage1(Tallies(), trees=False), [], 0, "starting"
+        stages = [Stage1(Tallies(), trees=False) for _ in range(DEFAULT_PARTITIONS)]
+        sent, next_ns, stretch = [], 0, "starting"
 
         def send(value, summaries=0):
-            sent.append(Sent(next_ns, bytes(cramjam.zstd.compress(value)), summaries, stretch))
+            sent.append(Sent(next_ns, pack(value), summaries, stretch))
 
         fetches = (msgspec.msgpack.decode(cramjam.zstd.decompress(each)) for each in fetches_of(ranks))
         for at_ns, record in chain.from_iterable(fetches):
             while at_ns >= next_ns:
-                by_partition = defaultdict(list)
-                for job, summaries in stage.take_summaries().items():
-                    for summary in summaries:
-                        by_partition[job, crc32(summary.source.encode()) % DEFAULT_PARTITIONS].append(summary)
-                        if stretch == "starting" and (summary.step or 0) >= _STARTING_STEPS:
+                for partition, stage in enumerate(stages):
+                    for job, contents in stage.take_summaries().items():
+                        steps = [
+                            n or 0 for each in contents for n in ([each.step] if type(each) is Summary else each.step)
+                        ]
+                        if stretch == "starting" and max(steps) >= _STARTING_STEPS:
                             stretch = "running"
-                        elif stretch == "running" and (summary.step or 0) >= _STEPS - 1:
+                        elif stretch == "running" and max(steps) >= _STEPS - 1:
                             stretch = "stuck"
-                for (job, partition), summaries in by_partition.items():
-                    for first in range(0, len(summaries), _PER_RECORD):
-                        part = summaries[first : first + _PER_RECORD]
-                        send(encode_summaries(job, partition, part), len(part))
+                        send(encode_summaries(job, partition, contents), len(steps))
                 if next_ns % _WATERMARK_NS == 0:
                     watermarks = dict.fromkeys(range(DEFAULT_PARTITIONS), EPOCH_NS + next_ns)
                     send(msgspec.msgpack.encode(Forwarded(1, watermarks=watermarks, partitions=DEFAULT_PARTITIONS)))
                 next_ns += _FETCH_NS
-            frame, skipped, events = stage.decode(record)
-            stage.consume(frame, skipped, EPOCH_NS + at_ns, None, events)
+            stage = stages[crc32(_head_of(record).source.encode()) % DEFAULT_PARTITIONS]
+            if not stage.consume_steady([(record, EPOCH_NS + at_ns)])[0]:
+                frame, skipped, events = stage.decode(record)
+                stage.consume(frame, skipped, EPOCH_NS + at_ns, None, events)
         return sent
 
     return cached(f"summaries-{ranks}", ("simulation", "core/join", "core/measure", "wire"), _STEPS, make, list[Sent])
