@@ -36,7 +36,7 @@ class ThreadCache:
         self.trees = trees
         self.trimmed_ns = -1
         """When the latest compute task that has left the tail was queued."""
-        self.trim_at = 2 * COMPUTE_TAIL
+        self.trim_at = COMPUTE_TAIL * 5 // 4
 
     def add_task(self, queued: Queued, counts: Counts) -> None:
         tasks = self.tasks
@@ -124,4 +124,4 @@ class ThreadCache:
             self.trimmed_ns = tasks[old - 1].task.time_ns
         counts.drop("unclaimed_task", len(unclaimed) - MAX_UNCLAIMED)
         tasks[:old] = unclaimed[-MAX_UNCLAIMED:]
-        self.trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks) // 4)
+        self.trim_at = len(tasks) + max(COMPUTE_TAIL, len(tasks)) // 4

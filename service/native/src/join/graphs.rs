@@ -30,6 +30,7 @@ impl Rules<'_> {
         let id =
             self.join.records.tasks.add(Queued { replays: Some(Box::new(early.into())), ..Queued::new(task, now_ns) });
         self.join.captured.add(key, id);
+        self.join.records.has_captured = true;
         id
     }
 

@@ -102,74 +102,74 @@ impl OpenTree {
     }
 }
 
-pub struct Arena<T> {
-    slots: Vec<T>,
+/// It grows by chunks of one size. A job's ranks grow in step, so what one `Vec` each gave up would fit nobody.
+pub struct Arena<T, const CHUNK: usize> {
+    chunks: Vec<Vec<T>>,
+    room: usize,
     free: Vec<u32>,
 }
 
-impl<T> Default for Arena<T> {
+impl<T, const CHUNK: usize> Default for Arena<T, CHUNK> {
     fn default() -> Self {
-        Self { slots: Vec::new(), free: Vec::new() }
+        Self { chunks: Vec::new(), room: 0, free: Vec::new() }
     }
 }
 
-impl<T> Arena<T> {
+impl<T, const CHUNK: usize> Arena<T, CHUNK> {
     pub fn add(&mut self, record: T) -> u32 {
         if let Some(id) = self.free.pop() {
             self[id] = record;
             return id;
         }
-        if self.slots.len() == self.slots.capacity() {
-            self.slots.reserve_exact(self.slots.len() / 4 + 8);
+        if self.room % CHUNK == 0 {
+            self.chunks.push(Vec::with_capacity(CHUNK));
         }
-        self.slots.push(record);
-        self.slots.len() as u32 - 1
+        self.chunks[self.room / CHUNK].push(record);
+        self.room += 1;
+        self.room as u32 - 1
     }
 
     pub fn room(&self) -> usize {
-        self.slots.len()
+        self.room
     }
 
     pub fn used(&self) -> usize {
-        self.slots.len() - self.free.len()
+        self.room - self.free.len()
     }
 
     /// Free ones too.
     pub fn all(&mut self) -> impl Iterator<Item = &mut T> {
-        self.slots.iter_mut()
+        self.chunks.iter_mut().flatten()
     }
 
     pub fn keep(&mut self, kept: &[bool]) {
         self.free.clear();
-        self.free.extend((0..self.slots.len() as u32).rev().filter(|id| !kept[*id as usize]));
+        self.free.extend((0..self.room as u32).rev().filter(|id| !kept[*id as usize]));
     }
 
     /// Returns the new place for each old one.
     pub fn compact(&mut self, kept: &[bool]) -> Vec<u32> {
-        let mut stays = kept.iter();
-        self.slots.retain(|_| stays.next() == Some(&true));
-        self.slots.shrink_to_fit();
-        self.free = Vec::new();
-        kept.iter().scan(0, |next, stays| Some(std::mem::replace(next, *next + u32::from(*stays)))).collect()
+        let old = std::mem::take(self).chunks.into_iter().flatten().zip(kept);
+        old.map(|(record, stays)| if *stays { self.add(record) } else { self.room as u32 }).collect()
     }
 }
 
-impl<T> Index<u32> for Arena<T> {
+impl<T, const CHUNK: usize> Index<u32> for Arena<T, CHUNK> {
     type Output = T;
 
     fn index(&self, id: u32) -> &T {
-        &self.slots[id as usize]
+        &self.chunks[id as usize / CHUNK][id as usize % CHUNK]
     }
 }
 
-impl<T> IndexMut<u32> for Arena<T> {
+impl<T, const CHUNK: usize> IndexMut<u32> for Arena<T, CHUNK> {
     fn index_mut(&mut self, id: u32) -> &mut T {
-        &mut self.slots[id as usize]
+        &mut self.chunks[id as usize / CHUNK][id as usize % CHUNK]
     }
 }
 
-pub type Tasks = Arena<Queued>;
-pub type Trees = Arena<OpenTree>;
+pub type Tasks = Arena<Queued, 32>;
+pub type Trees = Arena<OpenTree, 8>;
 
 #[derive(Default)]
 pub struct Records {
@@ -177,6 +177,8 @@ pub struct Records {
     pub trees: Trees,
     /// How many were in use after the last sweep.
     pub kept: usize,
+    /// Whether any task may be captured. It is never cleared.
+    pub has_captured: bool,
 }
 
 impl Records {

@@ -10,7 +10,7 @@ impl Join {
     pub(super) fn sweep(&mut self, thorough: bool) {
         self.unreported.retain(|id| self.records.trees[*id].unreported);
         let records = &self.records;
-        if !thorough && records.used() < records.kept + records.kept / 4 + 8 {
+        if !thorough && records.used() < records.kept + records.kept / 16 + 8 {
             return;
         }
         let (kept_tasks, kept_trees) = self.reachable();
@@ -25,10 +25,10 @@ impl Join {
         }
     }
 
-    /// All that refers to a task or a tree from outside the arenas, but for the keys of `unfinished` and `held`.
-    fn each_root(&mut self, mut task: impl FnMut(&mut TaskId), mut tree: impl FnMut(&mut TreeId)) {
+    /// All that refers to a task or a tree from outside the arenas, but for the threads' own tasks and the keys
+    /// of `unfinished` and `held`.
+    fn each_other_root(&mut self, mut task: impl FnMut(&mut TaskId), mut tree: impl FnMut(&mut TreeId)) {
         for cache in self.threads.values_mut() {
-            cache.tasks.iter_mut().for_each(|(_, id)| task(id));
             tasks_of(&mut cache.communications).for_each(&mut task);
             cache.unnamed.iter_mut().for_each(&mut tree);
         }
@@ -41,11 +41,16 @@ impl Join {
 
     /// For each place of a task, and of a tree.
     fn reachable(&mut self) -> (Vec<bool>, Vec<bool>) {
-        let (mut tasks, mut trees) = (Vec::with_capacity(250), self.unfinished.keys_where(|_| true));
-        trees.extend(self.held.keys_where(|_| true));
-        self.each_root(|id| tasks.push(*id), |id| trees.push(*id));
         let records = &self.records;
         let (mut kept_tasks, mut kept_trees) = (vec![false; records.tasks.room()], vec![false; records.trees.room()]);
+        let (mut tasks, mut trees) = (Vec::with_capacity(128), self.unfinished.keys_where(|_| true));
+        trees.extend(self.held.keys_where(|_| true));
+        // Most are compute, and reading each would be a cache miss. Unless it is captured, it leads to no tree.
+        for (_, id) in self.threads.values().flat_map(|cache| &cache.tasks) {
+            if records.has_captured { tasks.push(*id) } else { kept_tasks[*id as usize] = true }
+        }
+        self.each_other_root(|id| tasks.push(*id), |id| trees.push(*id));
+        let records = &self.records;
         while !(tasks.is_empty() && trees.is_empty()) {
             for id in tasks.drain(..) {
                 if !std::mem::replace(&mut kept_tasks[id as usize], true) {
@@ -65,7 +70,8 @@ impl Join {
     fn renumber(&mut self, tasks: &[TaskId], trees: &[TreeId]) {
         let task = |id: &mut TaskId| *id = tasks[*id as usize];
         let tree = |id: &mut TreeId| *id = trees[*id as usize];
-        self.each_root(task, tree);
+        self.threads.values_mut().flat_map(|cache| &mut cache.tasks).for_each(|(_, id)| task(id));
+        self.each_other_root(task, tree);
         self.records.tasks.all().flat_map(|queued| &mut queued.tree).for_each(tree);
         for open in self.records.trees.all() {
             tasks_of(&mut open.communications).chain(&mut open.tasks).for_each(task);
@@ -79,6 +85,6 @@ fn tasks_of<'a>(claims: impl IntoIterator<Item = &'a mut Claimed>) -> impl Itera
     claims.into_iter().flat_map(|claimed| &mut claimed.tasks)
 }
 
-fn is_sparse<T>(arena: &Arena<T>) -> bool {
+fn is_sparse<T, const CHUNK: usize>(arena: &Arena<T, CHUNK>) -> bool {
     arena.room() > FEW_SLOTS + 4 * arena.used()
 }

@@ -22,7 +22,7 @@ pub struct ThreadCache {
 impl ThreadCache {
     pub fn new(trees: i64, limits: &Caches) -> Self {
         let (tasks, communications, infos, unnamed) = Default::default();
-        Self { tasks, communications, infos, unnamed, trees, trimmed_ns: -1, trim_at: 2 * limits.compute_tail }
+        Self { tasks, communications, infos, unnamed, trees, trimmed_ns: -1, trim_at: limits.compute_tail * 5 / 4 }
     }
 
     pub fn add_task(&mut self, id: TaskId, tasks: &Tasks, limits: &Caches, sums: &mut Sums) {
@@ -147,6 +147,6 @@ impl ThreadCache {
         let surplus = unclaimed.len().saturating_sub(limits.max_unclaimed);
         sums.drop("unclaimed_task", surplus);
         self.tasks.splice(..old, unclaimed.into_iter().skip(surplus));
-        self.trim_at = self.tasks.len() + limits.compute_tail.max(self.tasks.len() / 4);
+        self.trim_at = self.tasks.len() + limits.compute_tail.max(self.tasks.len()) / 4;
     }
 }

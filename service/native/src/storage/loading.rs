@@ -9,7 +9,7 @@ use pyo3::types::PyDict;
 
 use crate::events::{Communication, Execution, Key, Launch, OpInfo, StepTag, Task};
 use crate::join::pairing::Ambiguity;
-use crate::join::records::{Claimed, OpenTree, Queued, TaskIds};
+use crate::join::records::{Claimed, OpenTree, Queued, Records, TaskIds};
 use crate::join::rules::Join;
 use crate::join::threads::ThreadCache;
 use crate::measure::busy::Busy;
@@ -147,9 +147,10 @@ impl Count {
 /// Into a new join, whose arenas so get the stored positions.
 pub fn load(state: StoredSource, join: &mut Join) -> PyResult<()> {
     let (of_tasks, of_trees) = (Count(state.tasks.len()), Count(state.trees.len()));
-    let (tasks, trees) = (&mut join.records.tasks, &mut join.records.trees);
+    let Records { tasks, trees, has_captured, .. } = &mut join.records;
     for StoredTask { task, stamp_ns, execution, settled, compute, kernel, operator, tree, replays } in state.tasks {
         let (tree, replays) = (tree.map(|at| of_trees.one(at)).transpose()?, replays.map(|all| Box::new(all.into())));
+        *has_captured |= !task.aging;
         tasks.add(Queued { task, stamp_ns, execution, settled, compute, kernel, operator, tree, replays });
     }
     for t in state.trees {
