@@ -6,9 +6,10 @@ from collections import Counter
 
 import cramjam
 import pytest
+import zstandard
 from aiokafka import codec
 
-from launchtree.stream._fetching import _snappy_decode
+from launchtree.stream._fetching import _snappy_decode, _zstd_decode
 from launchtree.stream._member import Member
 from launchtree.stream._settings import MAX_BATCH_BYTES, POLL_BYTES
 from launchtree.wire._decoding import FrameError
@@ -93,3 +94,17 @@ def test_both_forms_of_snappy_are_measured_before_they_are_unpacked(pack):
     assert bytes(_snappy_decode(bytes(pack(b"abc" * 50_000)))) == b"abc" * 50_000
     with pytest.raises(FrameError, match="unpacks to over"):
         _snappy_decode(bytes(pack(bytes(MAX_BATCH_BYTES + 1))))
+
+
+@pytest.mark.parametrize("states_size", [True, False])
+@pytest.mark.parametrize("size", [0, 3000, 3 * 2**20])
+def test_every_form_of_zstd_is_unpacked_whole_or_refused(states_size, size):
+    pack, data = zstandard.ZstdCompressor(write_content_size=states_size).compress, random.Random(0).randbytes(size)
+    skippable = b"\x50\x2a\x4d\x18\1\0\0\0x"
+    assert _zstd_decode(pack(data)) == _zstd_decode(skippable + pack(data)) == data
+    assert _zstd_decode(pack(data) + pack(b"more")) == data + b"more"
+    with pytest.raises(FrameError, match="cut short"):
+        _zstd_decode(pack(data + b"x")[:-1])
+    with pytest.raises(FrameError, match="unpacks to over"):
+        _zstd_decode(pack(bytes(MAX_BATCH_BYTES + 1)))
+    assert _zstd_decode(pack(data)) == data
