@@ -37,6 +37,16 @@ def test_importing_loads_none_of_the_heavy_libraries(run):
     )
 
 
+def test_its_threads_import_nothing_whose_lock_a_forked_child_could_inherit(run, receiver):
+    done = run("""
+        before, publisher = set(sys.modules), Publisher()
+        publisher.launch(1, 2, "l")
+        publisher.flush(30)
+        print(*set(sys.modules) - before)
+    """)
+    assert (done.stdout.split(), stories(receiver)[0][0]) == ([], ["l"])
+
+
 @pytest.mark.parametrize(("ending", "ended"), [("pass", "exit"), ("sys.exit()", "exit"), ("1 / 0", "error")])
 def test_exit_flushes_and_says_why(run, receiver, ending, ended):
     run(f"Publisher(exit_timeout=30).launch(1, 2, 'l'); {ending}", LAUNCHTREE_JOB="named", RANK="2")

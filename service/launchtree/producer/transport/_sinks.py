@@ -1,5 +1,6 @@
 """Where encoded frames go. A sink is synchronous and belongs to one thread; retrying is the sender's job."""
 
+import encodings.idna  # noqa: F401  The first connection would, and a child forked just then would inherit its lock.
 import http.client
 import ssl
 import time
