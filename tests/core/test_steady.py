@@ -8,6 +8,7 @@ import pytest
 
 from launchtree.core import _steady
 from launchtree.core._outages import Outages
+from launchtree.core._source import Source
 from launchtree.core._stage1 import Stage1
 from launchtree.core.measure._measurer import Measurer
 from launchtree.core.measure._tallies import Tallies
@@ -126,6 +127,24 @@ def test_nor_are_those_of_a_report_or_after_a_gap_or_a_late_frame():
     assert taken(stage, beat(1)) == 0
 
 
+@pytest.mark.parametrize("header", [{}, {"dropped": {"queue_full": 1}}, {"phase": "evaluation"}])
+def test_a_frame_without_progress_is_steady(header):
+    records = [beat(seq, progress=[], **header) for seq in range(3)]
+    assert taken(after(records[0]), *records[1:], beat(3, progress=[], dropped={"queue_full": 2})) == 2
+    assert taken(after(records[0]), beat(1, progress=[])) == (not header)
+    compare(random.Random(0), records, swaps=0)
+
+
+def test_ranks_with_different_headers_keep_the_order_of_a_long_backlog():
+    def beats(seq):
+        return [beat(seq, rank=0), beat(seq, rank=1, phase="checkpoint"), beat(seq, rank=2, capabilities=("more",))]
+
+    stage = after(*beats(0))
+    stage.consume_steady((record, seq * SECOND) for seq in range(1, 30) for record in beats(seq))
+    (contents,) = stage.take_summaries().values()
+    assert [summary.seq for summary in summaries_in(contents)] == sorted([*range(30)] * 3)
+
+
 def test_a_source_that_has_ended_is_forgotten():
     assert not after(beat(0), beat(1, ended="exit")).has_steady_sources
     stage = after(beat(0))
@@ -168,6 +187,14 @@ def test_a_fault_in_the_extension_loses_that_frame_alone(monkeypatch):
     assert (count, list(faults), taken(stage, ending), taken(stage, beat(3))) == (2, [1], 0, 0)
     stage.consume(stage.decode(beat(3))[0], {}, SECOND)
     assert stage._tallies.job(frame(0).job).lost_frames == 1
+
+
+def test_a_fault_in_a_frames_own_summary_is_that_frames_alone(monkeypatch):
+    stage, send = after(beat(0)), collective(10, 1, info={"op": "send", "peer": 1})
+    monkeypatch.setattr(Source, "summary_of", lambda *_: 1 / 0)
+    count, faults = stage.consume_steady((record, SECOND) for record in (beat(1), beat(2, send), beat(3)))
+    monkeypatch.undo()
+    assert (count, list(faults), taken(stage, beat(3))) == (2, [1], 1)
 
 
 def test_on_spoilt_frames():

@@ -40,7 +40,7 @@ def run(block, stack, replacements=(), **variables):
 def test_make_demo_names_the_slow_rank_without_rust(tmp_path):
     demo, test = (shlex.split(line, comments=True) for line in MAKE.splitlines())
     assert test == ["make", "test"]
-    variables = environment(LAUNCHTREE_LISTEN=f"127.0.0.1:{free_port()}", VENV=sys.prefix, MAKEFLAGS="")
+    variables = environment(LAUNCHTREE_LISTEN=f"127.0.0.1:{free_port()}", VENV=sys.prefix, MAKEFLAGS="", ARGS="")
     variables["PATH"] = path_with_rust(tmp_path / "bin")
     with open(tmp_path / "out", "w") as out, subprocess.Popen(demo, cwd=ROOT, env=variables, stdout=out) as make:
         try:

@@ -2,7 +2,8 @@
 
 import sys
 from contextlib import ExitStack, contextmanager
-from itertools import islice, takewhile
+from itertools import accumulate, islice, takewhile
+from operator import sub
 from unittest import mock
 
 import msgspec
@@ -17,7 +18,7 @@ from launchtree.wire._encoding import encode_summaries
 from launchtree.wire._endings import StackFrame
 from launchtree.wire._events import Communication, Execution, Launch, Operator, OpInfo, StepTag, Task
 from launchtree.wire._frames import Frame, Progress
-from launchtree.wire._heartbeats import _packed_busiest, contents_of, progress_from, summaries_in
+from launchtree.wire._heartbeats import SPAN_NS, _packed_busiest, contents_of, progress_from, summaries_in
 from launchtree.wire._samples import Sample
 from launchtree.wire._summaries import Heartbeats
 from tests.core.making import SECOND, frame
@@ -112,7 +113,9 @@ def _output(stage):
 
 
 def _checked(contents):
-    """Columns of different headers may overtake each other, but never a source's own."""
+    """Columns of different headers may overtake each other, but by little, and never a source's own."""
+    arrivals_ns = [summary.arrived_ns for summary in summaries_in(contents)]
+    assert max(map(sub, accumulate(arrivals_ns, max), arrivals_ns)) < SPAN_NS
     for beats in (each for each in contents if type(each) is Heartbeats):
         assert beats.busiest == [_packed_busiest(progress_from(each)) for each in beats.progress]
         assert contents_of(decode_forwarded(encode_summaries("job", 0, [beats]))) == [beats]
@@ -233,7 +236,7 @@ def _framed(rng, events, sometimes):
             sent_ns=pace_ns and now_ns + seq * pace_ns,
             phase="checkpoint" if sometimes() else None,
             gc=((now_ns, now_ns + rng.randrange(40)),) * rng.choice([0, 1, 70 * sometimes()]),
-            progress=[_progress(rng, seq, now_ns) for _ in range(rng.choice([1, 1, 3]))],
+            progress=[_progress(rng, seq, now_ns) for _ in range(rng.choice([0, 1, 1, 3]))],
             stack=rng.choice(_STACKS),
             samples=tuple(Sample(rng.choice(_STACKS), seq) for _ in range(rng.choice([0, 0, 3]))),
             local_rank=rng.choice([None, 1]),

@@ -12,6 +12,7 @@ from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
 from launchtree.wire._decoding import decode_forwarded
 from launchtree.wire._encoding import encode_compact
+from launchtree.wire._heartbeats import contents_of, summaries_in
 from tests.core.making import MS, SECOND, collective, frame, ran
 
 
@@ -48,3 +49,18 @@ def test_a_summary_that_is_too_large_still_says_that_its_rank_is_there(world_siz
     asyncio.run(worker.publish(None))
     assert [(summary.seq, summary.lost_frames) for record in sent for summary in record.summaries] == [(0, 1)]
     assert process.tallies.dropped() == {"summary_too_large": 1}
+
+
+def test_columns_that_are_too_large_for_a_record_are_split_and_keep_their_order():
+    async def send(topic, key, value):
+        sent.extend(summaries_in(contents_of(decode_forwarded(value))))
+
+    sent, process = [], Process(Settings(publish_trees=False))
+    worker = Stage1Worker(0, process, SimpleNamespace(fits=lambda _, value: len(value) < 1000, send=send))
+    values = [encode_compact(frame(seq, sent_ns=seq + 1, world_size=1024)) for seq in range(60)]
+    records = [SimpleNamespace(timestamp_type=LOG_APPEND_TIME, timestamp=1, value=v, headers=()) for v in values]
+    worker.consume(records[0])
+    for record in records[1 + worker.consume_run(records, 1) :]:
+        worker.consume(record)
+    asyncio.run(worker.publish(None))
+    assert ([summary.seq for summary in sent], process.tallies.dropped()) == ([*range(60)], {})

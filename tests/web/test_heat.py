@@ -26,7 +26,7 @@ def add(heat, end_ns, waits, *, live=True):
 
 
 def row(heat, rank):
-    return [column[heat.slots[rank]] for column in heat.columns]
+    return [column[heat.slots.by_rank[rank]] for column in heat.columns]
 
 
 def test_a_simulated_jobs_heat_adds_up_to_each_ranks_waiting_and_shows_when_the_fault_began():

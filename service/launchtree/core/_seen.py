@@ -17,6 +17,9 @@ class Seen:
         """The end of the last range. The usual frame changes no list, which in a large job would be a cache miss."""
         self.last = last
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Seen) and (self.ranges, self.last) == (other.ranges, other.last)
+
     def __contains__(self, seq: int) -> bool:
         return any(first <= seq <= last for first, last in self.ranges)
 

@@ -108,8 +108,11 @@ class Stage1:
         count = len(taken) + len(faults)
         self._note_steady(self._steady, taken, faults)
         if unsummarised is not None:
-            (source, _, arrived_ns, *_), (frame, _, events) = taken[-1], self.decode(unsummarised)
-            self._put_out(source, source.summary_of(frame, arrived_ns, len(events or ())), [], None)
+            try:
+                (source, _, arrived_ns, *_), (frame, _, events) = taken[-1], self.decode(unsummarised)
+                self._put_out(source, source.summary_of(frame, arrived_ns, len(events or ())), [], None)
+            except Exception as error:
+                faults[len(taken) - 1] = error
         return count, faults
 
     @property

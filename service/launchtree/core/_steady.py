@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from heapq import merge
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -98,7 +99,9 @@ class SteadySources:
         return list(self._untaken)
 
     def take(self, job: str) -> list[Heartbeats]:
-        return [beats for columns in self._untaken.pop(job, ()) for beats in columns.take()]
+        """In the log's order, also where its ranks have different headers."""
+        taken = [columns.take() for columns in self._untaken.pop(job, ())]
+        return list(merge(*taken, key=lambda beats: beats.arrived_ns[0])) if taken else []
 
     def settle_counts(self) -> None:
         unsettled, self._unsettled = self._unsettled, {}

@@ -17,9 +17,9 @@ from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.record import default_records
 
 from launchtree.stream._settings import MAX_BATCH_BYTES, POLL_BYTES
+from launchtree.stream._zstd import unpack_plain
 from launchtree.wire._decoding import FrameError
 from launchtree.wire._unpacking import Unpacker
-from launchtree.wire._zstd import unpack_plain
 
 _HELD_BYTES = 2**24
 _XERIAL = b"\x82SNAPPY\0"

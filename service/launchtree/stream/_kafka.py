@@ -19,6 +19,7 @@ from launchtree.core.views._cluster import Cluster
 from launchtree.core.views._jobs import AttemptRow, attempt_rows
 from launchtree.metrics import _catalogue as catalogue
 from launchtree.metrics._snapshot import Snapshot
+from launchtree.stream import _zstd
 from launchtree.stream._findings_log import follow_findings
 from launchtree.stream._follower import Follower
 from launchtree.stream._history_log import HistoryLog
@@ -29,7 +30,6 @@ from launchtree.stream._settings import Settings
 from launchtree.stream._stage1_worker import Stage1Worker
 from launchtree.stream._stage2_worker import THRESHOLDS, Stage2Worker
 from launchtree.stream._topic_watch import TopicWatch
-from launchtree.wire import _zstd
 from launchtree.wire._findings import Finding
 from launchtree.wire._limits import VERSION
 from launchtree.wire._summaries import Forwarded

@@ -119,14 +119,16 @@ class Stage1Worker:
         value = encode_summaries(job, self._partition, contents)
         if len(value) <= _BATCH_BYTES and self._outbox.fits(PROGRESS, value):
             await self._outbox.send(PROGRESS, job, value)
-        elif len(summaries := list(summaries_in(contents))) > 1:
+        elif len(summaries := contents if len(contents) > 1 else list(summaries_in(contents))) > 1:
             await self._send_summaries(job, summaries[: len(summaries) // 2])
             await self._send_summaries(job, summaries[len(summaries) // 2 :])
         elif self._outbox.fits(PROGRESS, value):
             await self._outbox.send(PROGRESS, job, value)
         else:
             self._process.tallies.job(job).drop("summary_too_large")
-            rest = replace(summaries[0], calls=[], kinds=[], rows=b"", groups=[], progress=[], lost_frames=1)
+            rest = replace(
+                next(summaries_in(contents)), calls=[], kinds=[], rows=b"", groups=[], progress=[], lost_frames=1
+            )
             if self._outbox.fits(PROGRESS, value := encode_summaries(job, self._partition, [rest])):
                 await self._outbox.send(PROGRESS, job, value)
 

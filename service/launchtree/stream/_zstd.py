@@ -4,7 +4,6 @@ import threading
 
 import zstandard
 
-_UNSTATED_BYTES = 2**20
 _QUICK = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=12, write_content_size=True)
 """On trees, level 1 is both quicker and smaller than the usual 3. Tables that fit a core's cache gain another fifth."""
 
@@ -12,7 +11,7 @@ _QUICK = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_l
 class _Contexts(threading.local):
     def __init__(self) -> None:
         self.packer = zstandard.ZstdCompressor(compression_params=_QUICK)
-        self.unpacker = zstandard.ZstdDecompressor(max_window_size=2**23)
+        self.unpacker = zstandard.ZstdDecompressor()
 
 
 _contexts = _Contexts()
@@ -23,10 +22,13 @@ def pack(data: bytes) -> bytes:
 
 
 def unpack_plain(packed: bytes, most_bytes: int) -> bytes | None:
-    """None unless it is one whole zstd frame, which states a size within the limit or is small."""
+    """None unless it is one whole zstd frame that states a size within the limit.
+
+    After one that states none, zstandard would pass over a second frame without a word.
+    """
     try:
-        if (size := zstandard.frame_content_size(packed)) == 0 or size > most_bytes:
+        if not 0 < zstandard.frame_content_size(packed) <= most_bytes:
             return None
-        return _contexts.unpacker.decompress(packed, _UNSTATED_BYTES, allow_extra_data=False)
+        return _contexts.unpacker.decompress(packed, allow_extra_data=False)
     except zstandard.ZstdError:
         return None

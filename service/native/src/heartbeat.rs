@@ -26,8 +26,10 @@ pub struct Heartbeat<'a> {
 impl<'a> Heartbeat<'a> {
     /// None unless it is plainly right, and says nothing of an end.
     pub fn read(mut fields: Fields<'a>) -> Option<Self> {
-        let mut beat = Self { stack: NO_STACK, ..Self::default() };
-        beat.read_progress(fields.next()?)?;
+        let mut beat = Self { progress: &[EMPTY_ARRAY], stack: NO_STACK, ..Self::default() };
+        if let Some(reader) = fields.next() {
+            beat.read_progress(reader)?;
+        }
         fields.is_null().then_some(())?;
         (beat.local_rank, beat.started_ns) = (fields.optional(0, MAX_RANK)?, fields.optional(0, i64::MAX)?);
         if let Some(reader) = fields.next() {

@@ -147,12 +147,16 @@ fn idle_since_ns(frame: &Bound<PyAny>, first_ns: i64) -> PyResult<i64> {
         return Ok(i64::MAX);
     }
     let sent_ns: Option<i64> = frame.getattr(intern!(py, "sent_ns"))?.extract()?;
-    let mut idle_ns = sent_ns.unwrap_or(0) - SECOND_NS;
+    let (sent_ns, mut idle_ns) = (sent_ns.unwrap_or(0), idle_by(sent_ns.unwrap_or(0), None));
     if idle_ns >= first_ns {
         for entry in frame.getattr(intern!(py, "progress"))?.try_iter()? {
-            let since_ns: Option<i64> = entry?.getattr(intern!(py, "since_ns"))?.extract()?;
-            idle_ns = idle_ns.min(since_ns.unwrap_or(i64::MAX));
+            idle_ns = idle_ns.min(idle_by(sent_ns, entry?.getattr(intern!(py, "since_ns"))?.extract()?));
         }
     }
     Ok(idle_ns)
+}
+
+/// The same, given when a frame was sent and since when a call has been unfinished.
+pub fn idle_by(sent_ns: i64, since_ns: Option<i64>) -> i64 {
+    (sent_ns - SECOND_NS).min(since_ns.unwrap_or(i64::MAX))
 }

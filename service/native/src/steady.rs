@@ -8,15 +8,16 @@ use crate::columns::{Columns, Sender};
 use crate::decoding::{Event, Events, without_others};
 use crate::heartbeat::Heartbeat;
 use crate::join::rules::Rules;
-use crate::joiner::{Joiner, caught, listed};
-use crate::limits::SECOND_NS;
+use crate::joiner::{Joiner, caught, idle_by, listed};
 use crate::measure::calls::Call;
-use crate::reading::{Fields, Reader};
+use crate::reading::{Fields, NIL, Reader};
 
 const LARGEST_BYTES: usize = 1 << 17;
-/// A frame's fields before `seq`, and before `progress`.
+/// A frame's fields before `seq`, and before `dropped`.
 const SEQ_AT: usize = 4;
-const PROGRESS_AT: usize = 18;
+const DROPPED_AT: usize = 16;
+/// What stands for those that are left out.
+const NO_DROPS_OR_PHASE: [u8; 2] = [0x80, NIL];
 
 /// A source's next frame. Its bytes are those of the fields from `attempt` to `capabilities`, and of the two after
 /// `sent_ns`.
@@ -91,7 +92,7 @@ impl Steady {
             let news = &join.summariser.news;
             let is_plain = news.peers.is_empty() && news.calls.iter().all(Call::fits_a_row);
             if is_plain {
-                let idle_ns = (sent_ns - SECOND_NS).min(beat.since_ns.unwrap_or(i64::MAX));
+                let idle_ns = idle_by(sent_ns, beat.since_ns);
                 columns.add(py, sender, &beat, places, &join.summariser.take(|_| Ok(idle_ns))?)?;
             }
             *steady_seq = seq.checked_add(1);
@@ -108,14 +109,17 @@ impl Steady {
 impl Steady {
     fn read<'a>(&'a self, py: Python<'a>, data: &'a [u8]) -> Option<Frame<'a>> {
         let mut reader = Reader(data);
-        let left = reader.array()?.checked_sub(PROGRESS_AT).filter(|_| data.len() <= LARGEST_BYTES)?;
+        let left = reader.array()?.checked_sub(DROPPED_AT).filter(|_| data.len() <= LARGEST_BYTES)?;
         let expected = self.sources.get(reader.raw(SEQ_AT)?)?;
         let steady_seq = expected.joiner.try_borrow(py).ok()?.steady_seq;
         let seq = reader.natural().filter(|seq| Some(*seq) == steady_seq)?;
         let events = without_others(&mut reader)?;
         reader.exactly(expected.header.as_bytes(py))?;
         let sent_ns = reader.natural()?;
-        reader.exactly(expected.drops_and_phase.as_bytes(py))?;
+        let stated = left.min(NO_DROPS_OR_PHASE.len());
+        let defaults = expected.drops_and_phase.as_bytes(py).strip_prefix(reader.raw(stated)?)?;
+        (defaults == &NO_DROPS_OR_PHASE[stated..]).then_some(())?;
+        let left = left - stated;
         Some(Frame { expected, seq, events, sent_ns, beat: Heartbeat::read(Fields { reader, left })? })
     }
 

@@ -15,10 +15,10 @@ from launchtree.core.measure._tallies import Tallies
 from launchtree.simulation._faults import Fault
 from launchtree.simulation._job import EPOCH_NS, timed_frames
 from launchtree.simulation._scenario import Scenario
+from launchtree.stream._zstd import pack
 from launchtree.wire._encoding import encode_compact, encode_summaries
 from launchtree.wire._frames import Frame
 from launchtree.wire._summaries import Forwarded, Summary
-from launchtree.wire._zstd import pack
 from tests.benchmarks.contestants import Service, peak_megabytes
 from tests.benchmarks.filling import replay
 from tests.benchmarks.results import table

@@ -4,8 +4,6 @@ That holds while they only carry on: the same process, in the same phase, in a s
 brings anything else is left to the general rules, and a test holds both to the same state.
 """
 
-from itertools import islice
-
 from launchtree.core._limits import MAX_CLOCK_STEP_NS, SECOND_NS
 from launchtree.core.compare._context import Context
 from launchtree.core.compare._job import Job, Member
@@ -83,7 +81,7 @@ class Unread:
         """
         members, idle, partition, steps = job.members, list[int](), self._partition, job.pace.steps
         capabilities, phase, silence_ns = self._beats.capabilities, self._beats.phase, context.watermarks.silence_ns
-        for row in islice(self._rows, self._at, stop):
+        for row in map(self._rows.__getitem__, range(self._at, stop)):
             rank, process, seq, arrived_ns, sent_at, step, packed, busiest, events, step_times, has_extras = row
             m = members.get(rank)
             if (
@@ -149,7 +147,8 @@ def _recognise(job: Job, rank: int, member: Member, process: bytes) -> bool:
 
 def _track_progress(member: Member, packed: bytes, busiest: int, sent_at: int) -> None:
     """A rank that has finished further calls in its busiest group has moved, and its progress can stay unread."""
-    if member.held_in is None and member.packed_entries is not None and 0 < busiest ^ member.busiest < ONE_GROUP:
+    is_further_in_same_group = member.packed_entries is not None and 0 < busiest ^ member.busiest < ONE_GROUP
+    if is_further_in_same_group and member.held_in is None:
         has_moved, member.entries, member.described = True, None, False
     elif (progress := progress_from(packed)) != member.progress:
         has_moved = not still_in_main_call(member, progress)

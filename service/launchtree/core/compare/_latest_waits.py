@@ -2,16 +2,17 @@
 
 from array import array
 
+from msgspec import Struct, field
+
 from launchtree.core.measure._slots import Slots
 
 
-class LatestWaits:
+class LatestWaits(Struct):
     """By slot. A time and a wait together can pass 63 bits."""
 
-    def __init__(self) -> None:
-        self.slots = Slots()
-        self.from_at = array("Q")
-        self.until_at = array("Q")
+    slots: Slots = field(default_factory=Slots)
+    from_at: "array[int]" = field(default_factory=lambda: array("Q"))
+    until_at: "array[int]" = field(default_factory=lambda: array("Q"))
 
     def get(self, rank: int) -> tuple[int, int]:
         slot = self.slots.by_rank[rank]

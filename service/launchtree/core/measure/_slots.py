@@ -1,12 +1,14 @@
 """Each rank's place in arrays that have one for every rank, in the order in which they came."""
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 
-class Slots:
-    def __init__(self) -> None:
-        self.by_rank: dict[int, int] = {}
+class Slots(Struct, dict=True):
+    by_rank: dict[int, int] = {}
+
+    def __post_init__(self) -> None:
         self._sorted = np.zeros((2, 0), np.int64)
         """Ranks, and their slots."""
 

@@ -93,7 +93,8 @@ class _Batch:
         self._job, self._kinds = job, unmatched.kinds.all
         self.rows, self.ranks, self.since_ns = _columns_of(unmatched, job.clock_ns)
         names, (name_of, likeness, sizes_vary, stated) = unmatched.kinds.describe()
-        kind, run, seq = (self.rows[:, at].copy() for at in (KIND, RUN, SEQ))
+        columns = self.rows[:, : DURATION + 1].T.copy()  # in one pass, since a large job's rows fit no cache
+        kind, run, seq = columns[KIND], columns[RUN], columns[SEQ]
         lane = 2 * name_of[kind] + (run > 0)
         order = self.order = order_of(lane, run, seq, self.ranks)
         kind, ranks = kind[order], self.ranks[order]
@@ -104,7 +105,7 @@ class _Batch:
         stated = stated[kind[starts]]
         assumed = np.repeat([self._size_of(key) for key in self._keys], self._lane_sizes)
         self._is_complete = sizes == np.where(stated > 0, stated, assumed)
-        size, begin_ns, duration_ns = (self.rows[:, at][order] for at in (BYTES, BEGIN, DURATION))
+        size, begin_ns, duration_ns = (columns[at][order] for at in (BYTES, BEGIN, DURATION))
         is_odd = np.zeros(len(order), np.bool_)
         is_odd[1:] = (ranks[1:] == ranks[:-1]) | (likeness[kind[1:]] != likeness[kind[:-1]])
         is_odd[1:] |= (size[1:] != size[:-1]) & (sizes_vary == 0)[kind[1:]]

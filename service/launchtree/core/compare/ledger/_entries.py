@@ -31,7 +31,7 @@ _USUAL_STEPS = 8
 def add_steps(job: Job, rank: int, steps: list[StepTime], context: Context) -> bool:
     """False if they cannot have made anything due."""
     ledger, member, may_be_due = job.ledger, job.members[rank], False
-    column = ledger.columns.get(rank) or ledger.column_of(rank)
+    column = ledger.columns.get(rank) or ledger.column_of(rank)  # which spares all but column 0 a call
     # Stage 1 knows nothing of a phase that only the rank's witness saw.
     witnessed_at = member.phase_at if member.alive_ns and member.phase_at else -1
     if ledger.firsts[column] is None:
