@@ -3,6 +3,8 @@
 import json
 import time
 from itertools import chain, groupby
+from statistics import median
+from typing import NamedTuple
 from zlib import crc32
 
 import cramjam
@@ -23,8 +25,10 @@ from tests.benchmarks.contestants import Service, peak_megabytes
 from tests.benchmarks.filling import replay
 from tests.benchmarks.results import table
 from tests.benchmarks.workloads import cached
+from tests.benchmarks.yardstick import yardstick
 
 STRAGGLER, STUCK = 5, 42
+_CULPRITS = [("hang", STUCK), ("straggler", STRAGGLER)]
 _STEPS, _STARTING_STEPS = 22, 4
 _FETCH_NS, _WATERMARK_NS = 10**8, 5 * 10**8
 _head_of = msgspec.msgpack.Decoder(msgspec.defstruct("Head", Frame.__struct_fields__[:4], array_like=True)).decode
@@ -88,25 +92,42 @@ def stage1_output(ranks):
     return cached(f"summaries-{ranks}", ("simulation", "core/join", "core/measure", "wire"), _STEPS, make, list[Sent])
 
 
+class Turn(NamedTuple):
+    cores: float
+    frame_seconds: float
+    behind_seconds: float
+    stuck_cores: float
+    megabytes: float
+    found: list
+    yardstick: float
+
+
 def measure(run):
     rows, largest = [], run.ranks(16_384)
     for ranks in dict.fromkeys((64, run.ranks(1024), largest)):
         sent = stage1_output(ranks)
-        with Service(run.kafka, only="progress", hang_seconds=10) as service:
-            service.wait_ready()
-            _, running, stuck = (_follow(service, sent, each) for each in ("starting", "running", "stuck"))
-            found = sorted((each["kind"], *each["ranks"]) for each in json.loads(service.get("/v1/findings")))
-            megabytes = peak_megabytes(service.process.pid)
-        is_named = found == [("hang", STUCK), ("straggler", STRAGGLER)]
-        cores, cost, behind = running
-        figures = f"{cores:.2f}", f"{cost * 1e6:.0f}", f"{behind:.1f} s", f"{stuck[0]:.2f}", f"{megabytes:.0f} MB"
-        rows.append((f"{ranks:,}", *figures, "both" if is_named else found))
+        turns = [_turn(run, sent) for _ in range(run.rounds if ranks == largest else 1)]
+        for each in turns:
+            figures = f"{each.cores:.2f}", f"{each.frame_seconds * 1e6:.0f}", f"{each.behind_seconds:.1f} s"
+            figures += f"{each.stuck_cores:.2f}", f"{each.megabytes:.0f} MB", f"{each.yardstick:,.0f}"
+            rows.append((f"{ranks:,}", *figures, "both" if each.found == _CULPRITS else each.found))
     header = ["Ranks", "Cores, running", "CPU µs per frame", "Behind at the end", "Cores, stuck", "Peak memory"]
-    table("Stage 2 alone, in real time", [*header, "Culprits named"], rows)
-    most = max(cores, stuck[0])
-    run.target(f"stage 2 at {largest:,} ranks", f"{most:.2f} cores", "≤ 1", most <= 1)
+    table("Stage 2 alone, in real time", [*header, "Yardstick", "Culprits named"], rows)
+    cores, megabytes = median(max(t.cores, t.stuck_cores) for t in turns), max(t.megabytes for t in turns)
+    wrong = [turn.found for turn in turns if turn.found != _CULPRITS]
+    run.target(f"stage 2 at {largest:,} ranks", f"{cores:.2f} cores", "≤ 1", cores <= 1)
     run.target("its memory", f"{megabytes:.0f} MB", "≤ 2 GB", megabytes <= 2000)
-    run.target("its straggler and its hang", "named" if is_named else str(found), "named, and nothing else", is_named)
+    run.target("its straggler and its hang", str(wrong[0]) if wrong else "named", "named, and nothing else", not wrong)
+
+
+def _turn(run, sent):
+    before = yardstick()
+    with Service(run.kafka, only="progress", hang_seconds=10) as service:
+        service.wait_ready()
+        _, running, stuck = (_follow(service, sent, each) for each in ("starting", "running", "stuck"))
+        found = sorted((each["kind"], *each["ranks"]) for each in json.loads(service.get("/v1/findings")))
+        megabytes = peak_megabytes(service.process.pid)
+    return Turn(*running, stuck[0], megabytes, found, (before + yardstick()) / 2)
 
 
 def _follow(service, sent, stretch):
