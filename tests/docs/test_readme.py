@@ -7,6 +7,8 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import pytest
+
 from tests.components import free_port, wait_until
 from tests.components.rust import path_with_rust
 from tests.docs.generated import DOCS
@@ -14,6 +16,7 @@ from tests.serving import Service, environment, launchtree
 
 ROOT = DOCS.parent
 MAKE, WITHOUT_KAFKA, WITH_KAFKA, FILES = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
+SELFTEST, WATCHING = WITH_KAFKA.split("\n", 1)
 TRAIN = """
 import torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -55,6 +58,13 @@ def test_trying_it_without_kafka():
         assert "its input fetch takes" in run(WITHOUT_KAFKA, stack)[1]
 
 
+@pytest.mark.long
+def test_the_selftest(torch):
+    """`make test` runs it once, with `--json`, in tests/cli."""
+    with ExitStack() as stack:
+        assert " passed, 0 failed, " in run(SELFTEST, stack)[1]
+
+
 def test_watching_a_real_job(kafka, prefix, torch, tmp_path):
     (tmp_path / "train.py").write_text(TRAIN)
     (tmp_path / "torchrun").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m torch.distributed.run "$@"\n')
@@ -66,7 +76,7 @@ def test_watching_a_real_job(kafka, prefix, torch, tmp_path):
         "GLOO_SOCKET_IFNAME": "lo",
     }
     with ExitStack() as stack:
-        service, _ = run(WITH_KAFKA, stack, replacements, LAUNCHTREE_PREFIX=prefix, **variables)
+        service, _ = run(WATCHING, stack, replacements, LAUNCHTREE_PREFIX=prefix, **variables)
         wait_until(lambda: service.total("launchtree_collectives_total", training_job="my-job", op="all_reduce") == 6)
 
 

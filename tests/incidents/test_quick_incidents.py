@@ -10,7 +10,8 @@ HANG_SECONDS = 3
 QUICK = [
     *("raise_spawn", "segfault", "SIGKILL_slurm", "restart", "node_vanishes", "cancel_torchrun", "hung_then_timeout"),
     *("checkpoint_gil", "evaluation", "compile", "stuck_in_loader", "stuck_with_the_gil", "never_starts_slurm"),
-    *("slow_generator", pytest.param("slow_stage", marks=pytest.mark.long), "slow_storage"),
+    "slow_storage",
+    *(pytest.param(name, marks=pytest.mark.long) for name in ("slow_generator", "slow_stage")),
 ]
 
 
